@@ -8,13 +8,13 @@ from numbers import Integral, Real
 from port.config import Settings
 from port.errors import InputError
 
+FRAMES_PER_LATENT = 4
 MAX_AREA = 3840 * 2160
 MAX_FRAMES = 1_000_000
 MAX_SHIFT = 1000
 
 _TOKEN_PIXELS = 16
 _LATENT_PIXELS = 8
-_FRAMES_PER_LATENT = 4
 _TIMESTEPS = 1000
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def plan_clip(image_height: int, image_width: int, n_poses: int, settings: Setti
     """The clip that these inputs give. Logs a note if it is shorter than `settings.frames`."""
     check_settings(settings)
     height, width = _frame_size(image_height, image_width, settings.max_area)
-    available = (min(settings.frames, n_poses) - 1) // _FRAMES_PER_LATENT + 1
+    available = (min(settings.frames, n_poses) - 1) // FRAMES_PER_LATENT + 1
     clip = Clip(height, width, _video_frames(available), available - available % settings.chunk_size)
     _check_length(clip, n_poses, settings)
     return clip
@@ -104,9 +104,9 @@ def _check_length(clip: Clip, n_poses: int, settings: Settings) -> None:
     if clip.frames < settings.frames:
         reasons = [f"the camera path has {n_poses} poses"] if path_is_short else []
         if clip.frames < min(settings.frames, n_poses):
-            reasons.append(f"a clip is whole chunks of {_FRAMES_PER_LATENT * settings.chunk_size} frames, less 3")
+            reasons.append(f"a clip is whole chunks of {FRAMES_PER_LATENT * settings.chunk_size} frames, less 3")
         logger.info("The video is cut from %d to %d frames: %s.", settings.frames, clip.frames, ", and ".join(reasons))
 
 
 def _video_frames(latent_frames: int) -> int:
-    return _FRAMES_PER_LATENT * (latent_frames - 1) + 1
+    return FRAMES_PER_LATENT * (latent_frames - 1) + 1
