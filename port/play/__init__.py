@@ -1,0 +1,1 @@
+"""`port play`: a page that shows a live world and steers it."""
