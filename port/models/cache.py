@@ -17,6 +17,10 @@ class KVCache:
         self.k = device.empty((slots * frame_tokens, heads, HEAD_DIM), dtype)
         self.v = device.empty(self.k.shape, dtype)
 
+    def tensors(self) -> dict[str, Tensor]:
+        """All that the cache holds, by attribute."""
+        return {"k": self.k, "v": self.v}
+
     def slot(self, frame: int) -> int:
         return frame if frame < self.slots else self.sink + (frame - self.sink) % (self.slots - self.sink)
 
