@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from port.verify.recording import record
     from port.verify.replay import Replay
     from port.verify.stage import Case, Stage
-    from port.world import Chunk, Rollout, World
+    from port.world import Chunk, Live, Rollout, World
 
 __all__ = [
     "CameraPath",
     "Case",
     "Chunk",
     "Device",
+    "Live",
     "PortError",
     "Replay",
     "Rollout",
@@ -53,7 +54,7 @@ _EXPORTS = {
     "verify.recording": ("record",),
     "verify.replay": ("Replay",),
     "verify.stage": ("Case", "Stage"),
-    "world": ("Chunk", "Rollout", "World"),
+    "world": ("Chunk", "Live", "Rollout", "World"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

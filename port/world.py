@@ -1,9 +1,11 @@
 """The streaming pipeline: a picture, a prompt and a camera path in, video frames out."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
@@ -11,29 +13,28 @@ from PIL import Image
 
 from port.checkpoint import Checkpoint, open_checkpoint
 from port.config import Precision, Settings
-from port.errors import InputError
+from port.errors import CheckpointError, DeviceError, InputError
 from port.gpu import Device, open_device
-from port.gpu.sizes import parse_size
-from port.inputs.camera import CameraPath, read_camera
-from port.inputs.clip import Clip, plan_clip
+from port.gpu.sizes import format_size, parse_size
+from port.inputs.actions import ActionPath, Actions, read_actions
+from port.inputs.camera import CameraPath, read_camera, read_lens
+from port.inputs.clip import TOKEN_PIXELS, Clip, frames_for, plan_clip
 from port.inputs.image import read_image
 from port.inputs.motion import relative_poses, scaled_intrinsics
-from port.inputs.noise import Noise, SeededNoise, read_noise
-from port.inputs.prompt import tokenize
+from port.inputs.noise import Noise, SeededNoise, checked_seed, read_noise
+from port.inputs.prompt import checked_prompt, tokenize
+from port.inputs.saved import Description, damaged, read_saved
+from port.inputs.scene import find_image, find_prompt
+from port.live import Live, platform_of, tiles_fixed, user_path
 from port.models.planner import Plan, plan_memory
 from port.models.rehearsal import Run
-from port.models.simulation import Networks, Simulation, Start
+from port.models.simulation import ENDLESS, Chunk, Networks, Simulation, Start
+from port.models.state import StateError, restored
+from port.ops.tuning import tuning_of
+
+__all__ = ["Chunk", "Live", "Rollout", "World"]
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """`frames` is RGB `[n, H, W, 3]`: four for each latent frame, less three in the first chunk."""
-
-    index: int
-    frames: npt.NDArray[np.uint8]
-    latents: npt.NDArray[np.float32]  # [16, chunk_size, H / 8, W / 8]
 
 
 class Rollout:
@@ -91,6 +92,7 @@ class World:
         self.checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else open_checkpoint(checkpoint, assets)
         self._networks = Networks(self.checkpoint, device, precision)
         self._held_before = device.memory.held - device.memory.idle
+        self._claims: WeakKeyDictionary[Networks, int] = WeakKeyDictionary()  # on the budget, by runs under way
         if self._networks.dtype != precision:
             logger.warning("%s has no f16, so this runs in f32 and takes twice the memory.", device.adapter.name)
 
@@ -98,22 +100,28 @@ class World:
         self,
         image: str | Path | Image.Image | np.ndarray,
         prompt: str,
-        camera: str | Path | CameraPath,
+        camera: str | Path | CameraPath | None = None,
         settings: Settings | None = None,
         *,
         seed: int = 0,
         noise: str | Path | None = None,
+        actions: Actions | None = None,
+        intrinsics: str | Path | npt.ArrayLike | None = None,
     ) -> Rollout:
         """Check the inputs now; the work starts when the result is iterated.
 
         `settings` default to the checkpoint's. `noise` names a safetensors file to use in place of `seed`.
+        `actions`, such as "w-16,wl-8", take the place of both `camera` and `settings.frames`; `intrinsics` are then
+        as for `live`.
         """
-        if not isinstance(prompt, str):
-            raise InputError(f"The prompt is {prompt!r}. Give a string.")
+        checked_prompt(prompt)
         settings = settings or self.checkpoint.defaults
         picture = read_image(image)
-        path = camera if isinstance(camera, CameraPath) else read_camera(camera)
-        clip = plan_clip(picture.shape[0], picture.shape[1], len(path.poses), settings)
+        path = self._path(picture, camera, actions, intrinsics)
+        if isinstance(path, ActionPath):
+            settings = replace(settings, frames=frames_for(len(path.actions), settings))
+        poses = settings.frames if isinstance(path, ActionPath) else len(path.poses)
+        clip = plan_clip(picture.shape[0], picture.shape[1], poses, settings)
         draws = SeededNoise(seed, clip, settings) if noise is None else read_noise(noise, clip, settings)
         ids = tokenize(prompt, self.checkpoint.tokenizer)
         start = Start(picture, ids, scaled_intrinsics(path, clip), clip.height, clip.width, clip.latent_frames)
@@ -121,12 +129,130 @@ class World:
             self._networks_for, clip, start, relative_poses(path, clip), draws, settings, self._plan(start, settings)
         )
 
+    def live(
+        self,
+        image: str | Path | Image.Image | np.ndarray | None = None,
+        prompt: str | None = None,
+        settings: Settings | None = None,
+        *,
+        seed: int = 0,
+        intrinsics: str | Path | npt.ArrayLike | None = None,
+    ) -> Live:
+        """Encode the picture and the prompt now, and return a world to steer chunk by chunk, without end.
+
+        What is left out comes from the checkpoint's example. `intrinsics` are fx, fy, cx, cy in pixels of an 832×480
+        picture; with no example, the lens is 80° wide. `settings.frames` is not used.
+        """
+        settings, seed = settings or self.checkpoint.defaults, checked_seed(seed)
+        settings = replace(settings, frames=frames_for(0, settings))
+        if settings.window < 0:
+            raise InputError(
+                "A live world has no end, so with a window of -1 its memory would grow without limit. "
+                f"Give a window of {settings.sink + settings.chunk_size} latent frames or more."
+            )
+        example = self.checkpoint.example
+        if image is None and (image := example and find_image(example)) is None:
+            raise InputError(f"The checkpoint {self.checkpoint.name} has no example picture. Give an image.")
+        if prompt is None and (prompt := find_prompt(example) if example else None) is None:
+            raise InputError(f"The checkpoint {self.checkpoint.name} has no example prompt. Give a prompt.")
+        picture, ids = read_image(image), tokenize(checked_prompt(prompt), self.checkpoint.tokenizer)
+        clip = plan_clip(picture.shape[0], picture.shape[1], settings.frames, settings)
+        lens = scaled_intrinsics(self._path(picture, None, [], intrinsics), clip)
+        start, device = Start(picture, ids, lens, clip.height, clip.width, ENDLESS), self._networks.device
+        description = Description(
+            checkpoint=self.checkpoint.name,
+            fingerprint=self.checkpoint.fingerprint,
+            precision=self._networks.dtype,
+            platform=platform_of(device),
+            tiles=dict(tuning_of(device).choices),
+            settings=settings,
+            height=clip.height,
+            width=clip.width,
+            intrinsics=lens.tolist(),
+            seed=seed,
+            prompt=prompt,
+            frame=0,
+            pitch=0,
+        )
+        return Live(Simulation(self._networks_for(self._plan(start, settings)), start, settings), description)
+
+    def resume(self, path: str | Path) -> Live:
+        """Go on from a file that `Live.save` wrote, with the same checkpoint and precision."""
+        path, device = user_path(path), self._networks.device
+        saved, state = read_saved(path)
+        saved = self._adopted(saved, path)
+        # The encoders do not run again. A plan still rehearses them, on these stand-ins.
+        picture = np.zeros((saved.height // TOKEN_PIXELS, saved.width // TOKEN_PIXELS, 3), np.uint8)
+        lens = np.array(saved.intrinsics, np.float32)
+        start = Start(picture, np.zeros(1, np.int32), lens, saved.height, saved.width, ENDLESS)
+        with tiles_fixed(device, saved.tiles):
+            networks = self._networks_for(self._plan(start, saved.settings))
+            try:
+                return Live(restored(networks, start, saved.settings, saved.frame, state), saved)
+            except StateError as error:
+                raise damaged(path, str(error)) from error
+
+    def _path(
+        self,
+        picture: np.ndarray,
+        camera: str | Path | CameraPath | None,
+        actions: Actions | None,
+        intrinsics: str | Path | npt.ArrayLike | None,
+    ) -> CameraPath | ActionPath:
+        if actions is not None:
+            if camera is not None:
+                raise InputError("`camera` and `actions` both move the camera. Give one of them.")
+            aspect = picture.shape[1] / picture.shape[0]
+            return ActionPath(read_actions(actions), read_lens(intrinsics, self.checkpoint.example, aspect))
+        if camera is None:
+            raise InputError('Nothing moves the camera. Give `camera`, or `actions` such as "w-16,wl-8".')
+        if not isinstance(camera, CameraPath):
+            return read_camera(camera, intrinsics=intrinsics)
+        if intrinsics is not None:
+            raise InputError("A CameraPath has intrinsics of its own. Leave `intrinsics` out.")
+        return camera
+
+    def _adopted(self, saved: Description, path: Path) -> Description:
+        """The description of a saved world as it goes on here, if it can."""
+        checkpoint, device = self.checkpoint, self._networks.device
+        if saved.fingerprint != checkpoint.fingerprint:
+            raise CheckpointError(
+                f"{path} was saved with the checkpoint {saved.checkpoint} ({saved.fingerprint[:8]}), and this is "
+                f"{checkpoint.name} ({checkpoint.fingerprint[:8]}). Resume it with the one that it was saved with."
+            )
+        if saved.precision != self._networks.dtype:
+            raise InputError(
+                f"{path} was saved in {saved.precision}, and this world runs in {self._networks.dtype}. "
+                f"Resume it with precision={saved.precision!r}, on a device that has it."
+            )
+        if saved.platform == (platform := platform_of(device)):
+            return saved
+        logger.warning("%s was saved by %s, and this is %s: rounding may differ.", path, saved.platform, platform)
+        return replace(saved, platform=platform, tiles=dict(tuning_of(device).choices))
+
     def _networks_for(self, plan: Plan | None) -> Networks:
         if plan:  # where the weights lie depends on the plan, so they are loaded for one run alone
-            return self._networks.fresh(plan.placement)
+            claim = self._claim(plan)
+            networks = self._networks.fresh(plan.placement)
+            self._claims[networks] = claim
+            return networks
         if not self._networks.intact:
             self._networks = self._networks.fresh()
         return self._networks
+
+    def _claim(self, plan: Plan) -> int:
+        """The bytes that a run may take, if they are free: it must not take those that another is about to need."""
+        claim = plan.floor + plan.kept - self._held_before
+        room = plan.budget - self._held_before - claim
+        if sum(self._claims.values()) > room:
+            gc.collect()  # a run that failed may live on in a cycle with its traceback
+        if (taken := sum(self._claims.values())) > room:
+            raise DeviceError(
+                f"This run needs {format_size(claim)} of a budget of {format_size(plan.budget)}, and others hold "
+                f"{format_size(taken)}. That is room for one rollout at a time, or one live world: finish, close or "
+                "drop the others, or raise --memory."
+            )
+        return claim
 
     def _plan(self, start: Start, settings: Settings) -> Plan | None:
         if self._budget is None:

@@ -7,6 +7,7 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +27,18 @@ _NONE: Keys = frozenset()
 _SEPARATOR = re.compile(r",|(?<=\d)\s")
 _ITEM = re.compile(r"([^-]+)-\s*([0-9]+)")
 _EXAMPLE = '"w-16,wl-8,none-4"'
+
+
+@dataclass(frozen=True, eq=False)
+class ActionPath:
+    """What stands in for a `CameraPath`. `intrinsics` are as there: in pixels of an 832×480 picture."""
+
+    actions: Sequence[Keys]
+    intrinsics: np.ndarray
+
+    @functools.cached_property
+    def poses(self) -> np.ndarray:
+        return absolute_poses(self.actions)
 
 
 def parse_actions(text: str) -> list[Keys]:
@@ -64,7 +77,7 @@ def read_actions(actions: Actions) -> list[Keys]:
     return read
 
 
-def relative_moves(actions: Sequence[Keys], count: int, pitch: int = 0) -> tuple[np.ndarray, int]:
+def relative_moves(actions: Sequence[Keys], count: int, pitch: float = 0) -> tuple[np.ndarray, float]:
     """f32 `[count, 4, 4]`, each latent frame's pose as seen from the one before, and the pitch at the end.
 
     The camera starts at `pitch` degrees above the horizon. Actions are cut, or padded with none, to `4 * count`.
@@ -77,6 +90,12 @@ def relative_moves(actions: Sequence[Keys], count: int, pitch: int = 0) -> tuple
     return moves, pitch
 
 
+def pitch_after(moves: np.ndarray, pitch: float) -> float:
+    """The pitch that any relative poses lead to. It is rounded, so that those of actions give just what the keys do."""
+    forward = functools.reduce(np.matmul, moves[:, :3, :3], _pose(0, pitch)[:3, :3])[:, 2]
+    return round(math.degrees(math.atan2(-forward[1], math.hypot(forward[0], forward[2]))), 3)
+
+
 def action_poses(actions: Sequence[Keys], latent_frames: int) -> np.ndarray:
     """f32 `[latent_frames, 4, 4]`, as the model takes them: the identity, then `relative_moves` of a level camera."""
     return np.concatenate([np.eye(4, dtype=np.float32)[None], relative_moves(actions, latent_frames - 1)[0]])
@@ -84,7 +103,7 @@ def action_poses(actions: Sequence[Keys], latent_frames: int) -> np.ndarray:
 
 def absolute_poses(actions: Sequence[Keys]) -> np.ndarray:
     """f64 `[len(actions) + 1, 4, 4]`: camera-to-world in every video frame, starting from the identity."""
-    path, level, pitch = [np.eye(4)[None]], np.eye(4), 0
+    path, level, pitch = [np.eye(4)[None]], np.eye(4), 0.0
     for held in _in_fours(actions, math.ceil(len(actions) / FRAMES_PER_LATENT)):
         poses, pitch = _stride(held, pitch)
         path.append(level @ poses)
@@ -116,7 +135,7 @@ def _in_fours(actions: Sequence[Keys], count: int) -> Iterator[tuple[Keys, ...]]
 
 
 @functools.lru_cache(maxsize=1024)
-def _stride(held: tuple[Keys, ...], pitch: int) -> tuple[np.ndarray, int]:
+def _stride(held: tuple[Keys, ...], pitch: float) -> tuple[np.ndarray, float]:
     """One latent frame's four poses, as seen from a level camera where it starts, and the pitch at its end.
 
     All four steps take the latent frame's mean heading. Along the arc of a turn they would add up to less than 1.
@@ -125,7 +144,8 @@ def _stride(held: tuple[Keys, ...], pitch: int) -> tuple[np.ndarray, int]:
     heading = _pose((yaws[:-1] + yaws[1:]).mean() / 2, 0)[:3, :3]
     poses, position = [], np.zeros(3)
     for keys, yaw in zip(held, yaws[1:], strict=True):
-        pitch = min(max(pitch + TURN_DEGREES * _axis(keys, "i", "k"), -MAX_PITCH), MAX_PITCH)
+        lowest, highest = min(pitch, -MAX_PITCH), max(pitch, MAX_PITCH)  # poses may have taken it past the stops
+        pitch = min(max(pitch + TURN_DEGREES * _axis(keys, "i", "k"), lowest), highest)
         step = np.array([_axis(keys, "d", "a"), 0, _axis(keys, "w", "s")])
         position += heading @ step / (FRAMES_PER_LATENT * max(1, np.linalg.norm(step)))
         poses.append(_pose(yaw, pitch))

@@ -18,6 +18,7 @@ from port.inputs.poses import checked_poses, sample_poses
 Axes = Literal["opencv", "opengl"]
 
 REFERENCE_WIDTH, REFERENCE_HEIGHT = 832, 480
+DEFAULT_FOV = 80  # degrees, about that of upstream's examples
 
 _AXIS_SIGNS = {"opencv": (1, 1, 1, 1), "opengl": (1, -1, -1, 1)}
 _POSES, _LENS = "The camera path", "The camera's lens"  # what messages call an array
@@ -59,8 +60,7 @@ def read_camera(
     whose width is `aspect` times its height. `size` is the width and height of the picture that the intrinsics were
     measured in, and `fps` the frame rate of the poses.
     """
-    if fov is not None and intrinsics is not None:
-        raise InputError("--fov and --intrinsics both set the lens. Give one of them.")
+    _refuse_two_lenses(intrinsics, fov)
     if isinstance(source, str | Path):
         source = find_poses(Path(source))
     track = read_track(source, _POSES)
@@ -74,6 +74,30 @@ def read_camera(
     if intrinsics is None:
         raise InputError(f"{track.name} has no intrinsics.npy beside it. Add one, or give --intrinsics or --fov.")
     return CameraPath(poses, _intrinsics(read_track(intrinsics, _LENS), size))
+
+
+def read_lens(
+    intrinsics: str | Path | npt.ArrayLike | None,
+    example: Path | None,
+    aspect: float,
+    *,
+    fov: float | None = None,
+    size: tuple[int, int] | None = None,
+) -> np.ndarray:
+    """The lens of a camera without a path: as for `read_camera`, else that of the folder `example`, else a default."""
+    _refuse_two_lenses(intrinsics, fov)
+    if intrinsics is not None:
+        return _intrinsics(read_track(intrinsics, _LENS), size)
+    if size is not None:
+        raise InputError("--camera-size describes --intrinsics, and there are none. Give them, or leave it out.")
+    if fov is None and example and (found := find_intrinsics(example / "poses.npy")):
+        return _intrinsics(read_track(found, _LENS), None)
+    return _from_fov(DEFAULT_FOV if fov is None else fov, aspect)
+
+
+def _refuse_two_lenses(intrinsics: object, fov: float | None) -> None:
+    if fov is not None and intrinsics is not None:
+        raise InputError("--fov and --intrinsics both set the lens. Give one of them.")
 
 
 def _poses(track: Track, fps: float, axes: Axes) -> np.ndarray:

@@ -53,7 +53,7 @@ def find_intrinsics(poses: Path) -> Path | None:
 def read_track(source: str | Path | npt.ArrayLike, what: str) -> Track:
     """A `.npy` file, a `.npz` file with `data` and perhaps `inds`, or an array, which messages call `what`."""
     if not isinstance(source, str | Path):
-        return Track(what, _numbers(np.asarray(source), what))
+        return Track(what, read_numbers(source, what))
     name = str(source)
     arrays = _load(Path(source))
     if "data" not in arrays:
@@ -66,6 +66,14 @@ def read_track(source: str | Path | npt.ArrayLike, what: str) -> Track:
         raise InputError(f"{name}: inds must give each row of data a whole frame number of its own. Export it again.")
     order = np.argsort(frames)
     return Track(name, values[order], frames[order])
+
+
+def read_numbers(source: npt.ArrayLike, what: str) -> np.ndarray:
+    """An array, or lists of numbers, in f64."""
+    try:
+        return _numbers(np.asarray(source), what)
+    except ValueError as error:
+        raise InputError(f"{what} has rows of different lengths. Give an array of numbers.") from error
 
 
 def _are_frame_numbers(frames: np.ndarray) -> bool:

@@ -12,8 +12,8 @@ FRAMES_PER_LATENT = 4
 MAX_AREA = 3840 * 2160
 MAX_FRAMES = 1_000_000
 MAX_SHIFT = 1000
+TOKEN_PIXELS = 16
 
-_TOKEN_PIXELS = 16
 _LATENT_PIXELS = 8
 _TIMESTEPS = 1000
 
@@ -41,7 +41,7 @@ class Clip:
     @property
     def token_grid(self) -> tuple[int, int]:
         """Rows and columns of tokens in one latent frame."""
-        return self.height // _TOKEN_PIXELS, self.width // _TOKEN_PIXELS
+        return self.height // TOKEN_PIXELS, self.width // TOKEN_PIXELS
 
 
 def plan_clip(image_height: int, image_width: int, n_poses: int, settings: Settings) -> Clip:
@@ -54,9 +54,16 @@ def plan_clip(image_height: int, image_width: int, n_poses: int, settings: Setti
     return clip
 
 
+def frames_for(actions: int, settings: Settings) -> int:
+    """The length of a video of this many actions: one frame more, rounded up to whole chunks."""
+    check_settings(settings)
+    chunks = math.ceil((actions / FRAMES_PER_LATENT + 1) / settings.chunk_size)
+    return min(_video_frames(chunks * settings.chunk_size), MAX_FRAMES)
+
+
 def check_settings(settings: Settings) -> None:
     """Refuse settings that no picture or path could make valid."""
-    _check_whole("--max-area", settings.max_area, _TOKEN_PIXELS**2, MAX_AREA)
+    _check_whole("--max-area", settings.max_area, TOKEN_PIXELS**2, MAX_AREA)
     _check_whole("--frames", settings.frames, 1, MAX_FRAMES)
     _check_whole("--chunk-size", settings.chunk_size, 1, MAX_FRAMES)
     _check_whole("--window", settings.window, -1, MAX_FRAMES)
@@ -83,11 +90,11 @@ def _check_whole(name: str, value: object, lowest: int, highest: int) -> None:
 def _frame_size(image_height: int, image_width: int, max_area: int) -> tuple[int, int]:
     """Upstream's order of operations, whose rounding makes 832×464 out of an 832×480 picture."""
     ratio = image_height / image_width
-    height = _TOKEN_PIXELS * math.floor(math.sqrt(max_area * ratio) / _TOKEN_PIXELS)
-    width = _TOKEN_PIXELS * math.floor(math.sqrt(max_area / ratio) / _TOKEN_PIXELS)
+    height = TOKEN_PIXELS * math.floor(math.sqrt(max_area * ratio) / TOKEN_PIXELS)
+    width = TOKEN_PIXELS * math.floor(math.sqrt(max_area / ratio) / TOKEN_PIXELS)
     if not height or not width:
         raise InputError(
-            f"A {image_width}×{image_height} picture at an area of {max_area} has a side under {_TOKEN_PIXELS} "
+            f"A {image_width}×{image_height} picture at an area of {max_area} has a side under {TOKEN_PIXELS} "
             "pixels. Raise --max-area or crop the picture."
         )
     return height, width

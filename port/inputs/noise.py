@@ -16,13 +16,17 @@ class Noise(Protocol):
         """f32 `[steps, 16, C, h, w]`: the chunk's initial noise, then the draw after each step but the last."""
 
 
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    return int(seed)
+
+
 class SeededNoise:
     """Each chunk has a generator of its own, so its noise depends on neither the clip's length nor what ran before."""
 
     def __init__(self, seed: int, clip: Clip, settings: Settings) -> None:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
-        self._seed = seed
+        self._seed = checked_seed(seed)
         self._shape = (len(settings.timestep_indices), LATENT_CHANNELS, settings.chunk_size, *clip.latent_size)
 
     def chunk(self, index: int) -> np.ndarray:

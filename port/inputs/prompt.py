@@ -27,6 +27,12 @@ _NOT_IN_TEXT = re.compile(r"[\x00-\x08]")  # but common in binary files, and in 
 logger = logging.getLogger(__name__)
 
 
+def checked_prompt(prompt: object) -> str:
+    if not isinstance(prompt, str):
+        raise InputError(f"The prompt is {prompt!r}. Give a string.")
+    return prompt
+
+
 def clean(text: str) -> str:
     """Repair the text and collapse its whitespace, as was done in training."""
     return " ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split())

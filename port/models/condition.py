@@ -1,5 +1,7 @@
 """The picture, as the DiT sees it in every chunk."""
 
+from typing import Self
+
 import numpy as np
 
 from port.config import LATENT_CHANNELS
@@ -14,6 +16,10 @@ _MASK_CHANNELS = 4
 _DISTINCT_FRAMES = 30  # the encoder looks back 112 frames, so from latent frame 29 on it sees only grey
 
 
+def condition_shape(latent_frames: int, height: int, width: int) -> tuple[int, ...]:
+    return min(latent_frames, _DISTINCT_FRAMES), _MASK_CHANNELS + LATENT_CHANNELS, height // 8, width // 8
+
+
 class Condition:
     """The encoded clip of the picture followed by grey, behind a mask that marks the first frame."""
 
@@ -21,8 +27,7 @@ class Condition:
         self, encoder: Encoder, picture: Tensor, latent_frames: int, placement: Placement | None = None
     ) -> None:
         # picture: [H, W, 8], from ops.image.resize
-        device, size = picture.device, (picture.shape[0] // 8, picture.shape[1] // 8)
-        start = np.zeros((min(latent_frames, _DISTINCT_FRAMES), _MASK_CHANNELS + LATENT_CHANNELS, *size), np.float32)
+        device, start = picture.device, np.zeros(condition_shape(latent_frames, *picture.shape[:2]), np.float32)
         start[0, :_MASK_CHANNELS] = 1
         self.frames = device.upload(start)
         grey = device.upload(np.zeros(picture.shape, NUMPY[picture.dtype]))
@@ -31,6 +36,13 @@ class Condition:
             latent = encoder(grey if index else picture, stream)
             if latent is not None:
                 device.copy(latent, self.frames[index // 4][_MASK_CHANNELS:])
+
+    @classmethod
+    def of(cls, frames: Tensor) -> Self:
+        """From the `frames` of one that was encoded before."""
+        condition = cls.__new__(cls)
+        condition.frames = frames
+        return condition
 
     def chunk(self, first_frame: int, frames: int) -> Tensor:
         """f32 [20, frames, h, w]."""

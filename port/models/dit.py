@@ -80,8 +80,8 @@ class DiT:
 
     def _placed(self, block: int, memory: Memory) -> Memory:
         if isinstance(memory, KVCache):
-            memory.k = self.placement.place(Kind.CACHE, f"blocks.{block}.k", memory.k)
-            memory.v = self.placement.place(Kind.CACHE, f"blocks.{block}.v", memory.v)
+            for name in list(memory.tensors()):
+                setattr(memory, name, self.placement.place(Kind.CACHE, f"blocks.{block}.{name}", getattr(memory, name)))
         return memory
 
     def _run_blocks(

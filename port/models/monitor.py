@@ -11,24 +11,35 @@ from port.ops.elementwise import mark_non_finite
 _NONE = np.array([0xFFFFFFFF], np.uint32)
 
 
+class Findings:
+    """The layers that have been watched and not yet checked, and the index of the first that was not finite."""
+
+    def __init__(self, device: Device) -> None:
+        self.first = device.upload(_NONE)
+        self.seen: list[str] = []
+
+
 class Monitor:
-    """The check runs on the GPU, so a healthy run never waits for it."""
+    """The check runs on the GPU, so a healthy run never waits for it.
+
+    Runs that share the networks each put their own `findings` here before they work.
+    """
 
     def __init__(self, device: Device, advice: str = "") -> None:
         self._advice = advice
-        self._first = device.upload(_NONE)
-        self._seen: list[str] = []
+        self.findings = Findings(device)
 
     def watch(self, path: str, output: Tensor) -> Tensor:
-        mark_non_finite(output, self._first, len(self._seen))
-        self._seen.append(path)
+        mark_non_finite(output, self.findings.first, len(self.findings.seen))
+        self.findings.seen.append(path)
         return output
 
     def check_later(self, network: str) -> Callable[[], None]:
         """The function returned raises NonFiniteError if anything watched since the last call was not finite."""
-        device, seen, self._seen = self._first.device, self._seen, []
-        read = device.read_later(self._first)
-        device.write(self._first, _NONE)
+        findings = self.findings
+        device, seen, findings.seen = findings.first.device, findings.seen, []
+        read = device.read_later(findings.first)
+        device.write(findings.first, _NONE)
 
         def check() -> None:
             first = int(read()[0])

@@ -24,11 +24,15 @@ _WORTH_NAMING = 0.98  # of the floor: a flag that leaves more is no help
 
 @dataclass(frozen=True)
 class Plan:
-    """`floor` is the least budget that the run fits; `evicted` has the bytes of what does not stay on the GPU."""
+    """`floor` is the least budget that the run fits; `evicted` has the bytes of what does not stay on the GPU.
+
+    `kept` is the most that what stays adds to the floor.
+    """
 
     budget: int
     floor: int
     evicted: Mapping[Item, int]
+    kept: int = 0
 
     @property
     def placement(self) -> Placement:
@@ -58,7 +62,9 @@ def plan_memory(run: Run, budget: int) -> Plan:
     # The encoder is gone before anything else is loaded, so it has the room to itself.
     encoder = {item: size for item, size in census.sizes.items() if item.kind is Kind.ENCODER_FRAMES}
     rest = {item: size for item, size in census.sizes.items() if item not in encoder}
-    plan = Plan(budget, floor, _left_over(encoder, room) | _left_over(rest, room))
+    evicted = _left_over(encoder, room) | _left_over(rest, room)
+    kept = max(sum(size for item, size in phase.items() if item not in evicted) for phase in (encoder, rest))
+    plan = Plan(budget, floor, evicted, kept)
     _announce(plan)
     return plan
 
@@ -109,7 +115,7 @@ def _smaller_runs(run: Run) -> Iterator[tuple[str, Run]]:
     if window < start.latent_frames and not 0 <= settings.window <= window:
         yield f"--window {window}", replace(run, settings=replace(settings, window=window))
     with contextlib.suppress(InputError):  # the picture cannot be made smaller
-        area, frames = settings.max_area // 2, 4 * start.latent_frames - 3
+        area, frames = settings.max_area // 2, 4 * settings.chunk_size - 3
         height, width, _ = start.picture.shape
         clip = plan_clip(height, width, frames, replace(settings, max_area=area, frames=frames))
         yield f"--max-area {area}", replace(run, start=replace(start, height=clip.height, width=clip.width))

@@ -6,11 +6,11 @@ import numpy as np
 
 from port.checkpoint import Checkpoint, Weights
 from port.checkpoint.model import DTYPES, FP8, Entry, LazyWeights, entries_of
-from port.config import LATENT_CHANNELS, Precision, Settings
+from port.config import LATENT_CHANNELS, TEXT_ROWS, Precision, Settings
 from port.gpu import Device
 from port.gpu.dry import DryDevice
 from port.models.placement import Placement
-from port.models.simulation import Networks, Simulation, Start
+from port.models.simulation import ENDLESS, Networks, Simulation, Start
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,15 @@ def rehearse(run: Run, placement: Placement) -> int:
     simulation = Simulation(Networks(blank, device, run.precision, placement=placement), start, run.settings)
     poses = np.tile(np.eye(4), (count, 1, 1))
     noise = np.zeros((len(simulation.steps), LATENT_CHANNELS, count, start.height // 8, start.width // 8), np.float32)
+    # A live world's prompt may become the longest at any time, and be held while the next is read.
+    longest_prompt = np.zeros(TEXT_ROWS, np.int32) if start.latent_frames == ENDLESS else None
     # The first chunks fill the decoder's past, and the last ones see the fullest cache.
     first_frames = range(0, start.latent_frames, count)
     for first_frame in sorted({*first_frames[:2], *first_frames[-2:]}):
         simulation.frame = first_frame
         simulation.advance(poses, noise)
+        if longest_prompt is not None:
+            simulation.text = simulation.read_prompt(longest_prompt)
     return run.held_before + device.memory.peak
 
 

@@ -3,20 +3,25 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+import numpy.typing as npt
+
 from port.checkpoint import Checkpoint, Weights
 from port.config import Precision, Settings
-from port.errors import DeviceError
-from port.gpu import Array, Device
+from port.gpu import Array, Device, Tensor
 from port.models import sampler
+from port.models.attention import TextKV
 from port.models.condition import Condition
 from port.models.dit import DiT
 from port.models.loader import Loader
-from port.models.monitor import Monitor
+from port.models.monitor import Findings, Monitor
 from port.models.placement import Placement
 from port.models.text import TextEncoder
 from port.models.vae import Decoder, Encoder
 from port.models.vae_layers import Stream
 from port.ops import camera, image
+
+ENDLESS = 2**53  # the latent frames of a live world: more than any run will reach
 
 _ADVICE = {
     "f16": "It may have overflowed f16: run again with --precision f32.",
@@ -79,23 +84,53 @@ class Start:
     latent_frames: int
 
 
-class Simulation:
-    """The state of one run. Its memory is allocated at the start and does not grow."""
+@dataclass(frozen=True)
+class Encoded:
+    """The encoders' results from an earlier run, which stand in for the prompt and the picture of a `Start`."""
 
-    def __init__(self, networks: Networks, start: Start, settings: Settings) -> None:
+    text: Array
+    condition: Array
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The text encoder's output, kept on the host, and what each block makes of it."""
+
+    encoded: Array
+    blocks: list[TextKV]
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """`frames` is RGB `[n, H, W, 3]`: four for each latent frame, less three in the first chunk."""
+
+    index: int
+    frames: npt.NDArray[np.uint8]
+    latents: npt.NDArray[np.float32]  # [16, chunk_size, H / 8, W / 8]
+
+
+class Simulation:
+    """The state of one run. Its memory is allocated at the start and does not grow.
+
+    Between calls it has no work waiting and none left to share, so work that another run drops cannot harm it.
+    """
+
+    def __init__(self, networks: Networks, start: Start, settings: Settings, encoded: Encoded | None = None) -> None:
         self.networks, self.start = networks, start
         self.steps = sampler.schedule(settings.shift, settings.timestep_indices)
         self.grid = start.height // 16, start.width // 16
         device = networks.device
+        self._findings = networks.monitor.findings = Findings(device)
 
         # One phase at a time, so that the encoders' memory is gone before the DiT's is taken.
         device.trim()
-        encoded = networks.text_encoder()(start.token_ids)
-        self._end_phase("Text encoder")
-        picture = image.resize(device, start.picture, start.height, start.width, networks.dtype)
-        self.condition = Condition(networks.encoder(), picture, start.latent_frames, networks.placement)
-        self._end_phase("VAE")
-        self.text = networks.dit.read(encoded)
+        if encoded:
+            text, self.condition = device.upload(encoded.text), Condition.of(device.upload(encoded.condition))
+        else:
+            text, self.condition = self._encode_text(start.token_ids), self._encode_picture()
+        self.text = Prompt(text.numpy(), networks.dit.read(text))
+        for timestep in (*(step.timestep for step in self.steps), 0):
+            networks.dit.modulation(timestep)
         self.decoder = networks.decoder
         self._end_phase("DiT")
 
@@ -103,6 +138,16 @@ class Simulation:
         self.past = networks.dit.new_memory(self.grid[0] * self.grid[1], slots, settings.sink)
         self.stream = Stream(placement=networks.placement)
         self.frame = 0
+        device.commands.submit()
+
+    def read_prompt(self, token_ids: Array) -> Prompt:
+        """Another value for `text`. The encoder runs beside all that is loaded, and changes nothing of the run."""
+        self.networks.monitor.findings = Findings(self.networks.device)
+        self.networks.device.trim()
+        text = self._encode_text(token_ids)
+        prompt = Prompt(text.numpy(), self.networks.dit.read(text))
+        self._end_phase("DiT")
+        return prompt
 
     def advance(self, poses: Array, noise: Array) -> tuple[Array, Array]:
         """The next chunk's video, uint8 [n, H, W, 3], and its latents.
@@ -110,11 +155,10 @@ class Simulation:
         poses: [C, 4, 4], each relative to the one before. noise: f32 [steps, 16, C, h, w]. The clean pass is queued
         behind the decoder, so that the GPU has work while the caller deals with the frames.
         """
-        if not self.networks.intact:
-            raise DeviceError("An error or an interrupt elsewhere dropped some of this run's work. Start it again.")
+        self.networks.monitor.findings = self._findings
         device, dit, count = self.networks.device, self.networks.dit, len(poses)
         rays = camera.rays(device, poses, self.start.intrinsics, self.grid, self.networks.dtype)
-        chunk = dit.context(self.frame, self.condition.chunk(self.frame, count), rays, self.text)
+        chunk = dit.context(self.frame, self.condition.chunk(self.frame, count), rays, self.text.blocks)
         latents = sampler.sample(lambda x, t: dit(x, t, chunk, self.past), device.upload(noise), self.steps)
         check_dit = self.networks.monitor.check_later("DiT")
 
@@ -131,6 +175,23 @@ class Simulation:
         check_dit()
         check_vae()
         return read_video(), read_latents()
+
+    def check(self) -> None:
+        """Wait for the last clean pass, which the next chunk would otherwise be the first to check."""
+        self.networks.monitor.findings = self._findings
+        self.networks.monitor.check_later("DiT")()
+
+    def _encode_text(self, token_ids: Array) -> Tensor:
+        text = self.networks.text_encoder()(token_ids)
+        self._end_phase("Text encoder")
+        return text
+
+    def _encode_picture(self) -> Condition:
+        networks, start = self.networks, self.start
+        picture = image.resize(networks.device, start.picture, start.height, start.width, networks.dtype)
+        condition = Condition(networks.encoder(), picture, start.latent_frames, networks.placement)
+        self._end_phase("VAE")
+        return condition
 
     def _end_phase(self, network: str) -> None:
         self.networks.monitor.check_later(network)()

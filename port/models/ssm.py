@@ -20,6 +20,9 @@ class MixerState:
     conv: Tensor  # [sequences, taps - 1, channels]: the last inputs of the convolution, oldest first
     scan: Tensor  # [sequences, heads, head width, states]
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {"conv": self.conv, "scan": self.scan}
+
 
 class _Mixer:
     """What the two kinds share. Between the projections everything is f32."""
