@@ -42,9 +42,18 @@ class Inputs:
 
     @classmethod
     def prepare(
-        cls, image: np.ndarray, token_ids: np.ndarray, poses: np.ndarray, intrinsics: np.ndarray, settings: Settings
+        cls,
+        image: np.ndarray,
+        token_ids: np.ndarray,
+        poses: np.ndarray,
+        intrinsics: np.ndarray,
+        settings: Settings,
+        moves: np.ndarray | None = None,
     ) -> "Inputs":
-        """image: uint8 [H₀, W₀, 3]; poses: camera-to-world [P, 4, 4]; intrinsics: [4], of an 832×480 picture."""
+        """image: uint8 [H₀, W₀, 3]; poses: camera-to-world [P, 4, 4]; intrinsics: [4], of an 832×480 picture.
+
+        `moves` [F, 4, 4] are the relative poses of actions, taken as they are; `poses` then give only the length.
+        """
         sizes = Sizes.plan(image.shape[0], image.shape[1], len(poses), settings)
         pixels = (torch.tensor(image).permute(2, 0, 1) / 255 - 0.5) / 0.5
         return cls(
@@ -52,7 +61,9 @@ class Inputs:
             sizes,
             torch.tensor(token_ids),
             functional.interpolate(pixels[None], (sizes.height, sizes.width), mode="bicubic")[0].contiguous(),
-            camera.relative(camera.resample(torch.tensor(poses[: sizes.poses]), sizes.latent_frames)),
+            camera.relative(camera.resample(torch.tensor(poses[: sizes.poses]), sizes.latent_frames))
+            if moves is None
+            else torch.tensor(moves),
             camera.scale_intrinsics(torch.tensor(intrinsics), sizes.height, sizes.width),
         )
 
