@@ -24,7 +24,7 @@ from port.inputs.motion import relative_poses, scaled_intrinsics
 from port.inputs.noise import Noise, SeededNoise, checked_seed, read_noise
 from port.inputs.prompt import checked_prompt, tokenize
 from port.inputs.saved import Description, damaged, read_saved
-from port.inputs.scene import find_image, find_prompt
+from port.inputs.scene import Scene, find_image, find_prompt
 from port.live import Live, platform_of, tiles_fixed, user_path
 from port.models.planner import Plan, plan_memory
 from port.models.rehearsal import Run
@@ -120,8 +120,7 @@ class World:
         path = self._path(picture, camera, actions, intrinsics)
         if isinstance(path, ActionPath):
             settings = replace(settings, frames=frames_for(len(path.actions), settings))
-        poses = settings.frames if isinstance(path, ActionPath) else len(path.poses)
-        clip = plan_clip(picture.shape[0], picture.shape[1], poses, settings)
+        clip = Scene(picture, prompt, path).clip(settings)
         draws = SeededNoise(seed, clip, settings) if noise is None else read_noise(noise, clip, settings)
         ids = tokenize(prompt, self.checkpoint.tokenizer)
         start = Start(picture, ids, scaled_intrinsics(path, clip), clip.height, clip.width, clip.latent_frames)

@@ -21,6 +21,7 @@ from port.config import Settings
 from port.errors import InputError
 
 if TYPE_CHECKING:
+    from port.inputs.actions import ActionPath
     from port.inputs.scene import Scene
 
 Found = TypeVar("Found")
@@ -59,7 +60,22 @@ def _setting(*names: str, text: str, kind: Callable[[str], object] = int, metava
     return click.option(*names, field, type=kind, metavar=metavar, help=f"{text}  [default: {default}]")
 
 
+def check_actions_alone(path: Path | None, fps: float | None, axes: str) -> None:
+    """Refuse the flags that --actions would leave without effect."""
+    if path:
+        raise InputError(f"--actions and the camera path {path} both move the camera. Give one of them.")
+    if fps is not None or axes != "opencv":
+        flag = "--camera-axes" if fps is None else "--camera-fps"
+        raise InputError(f"{flag} describes a file of poses, and --actions needs none. Leave it out.")
+
+
 camera_options = stacked(
+    click.option(
+        "--actions",
+        metavar="TEXT",
+        help='Keys held and for how many frames, in place of a camera path: "w-16,wl-8,none-4". '
+        "W, A, S and D move, J and L turn, I and K look up and down.",
+    ),
     click.option("--intrinsics", type=PATH, metavar="FILE", help="The lens, if it is not beside the poses."),
     click.option("--fov", type=float, metavar="DEGREES", help="Horizontal field of view, in place of intrinsics."),
     click.option(
@@ -91,7 +107,7 @@ _scene_options = stacked(
     ),
     camera_options,
     _setting("--max-area", "--size", kind=_area, metavar="N|H*W", text="Pixels a frame; its shape is the picture's."),
-    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second."),
+    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second; with --actions, all of them."),
     _setting("--chunk-size", "--chunk_size", text="Latent frames made at a time."),
     _setting("--window", "--local_attn_size", text="Latent frames attended to, sink and chunk included; -1 for all."),
     _setting("--sink", "--sink_size", text="First latent frames that always stay in the window."),
@@ -117,6 +133,7 @@ class SceneFlags:
     prompt: str | None
     prompt_file: Path | None
     camera: Path | None
+    actions: str | None
     intrinsics: Path | None
     fov: float | None
     camera_size: tuple[int, int] | None
@@ -132,9 +149,19 @@ class SceneFlags:
     noise: Path | None
 
     def settings(self, defaults: Settings) -> Settings:
-        """`defaults`, overridden by the flags that were given."""
+        """`defaults`, overridden by the flags that were given. Actions set the length, and --frames may cut it."""
+        from port.inputs.actions import parse_actions
+        from port.inputs.clip import frames_for
+
         given = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Settings)}
-        return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
+        settings = dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
+        if self.actions is None:
+            return settings
+        count = len(parse_actions(self.actions))
+        frames = frames_for(count, settings)
+        if self.frames is not None and self.frames <= count:
+            logger.info("The actions make %d frames, and --frames cuts them at %d.", count + 1, self.frames)
+        return dataclasses.replace(settings, frames=min(frames, self.frames or frames))
 
     def scene(self, example: Path | None) -> "Scene":
         """Read the inputs. One that was left out comes from the camera's folder, else from the folder `example`."""
@@ -142,6 +169,8 @@ class SceneFlags:
         from port.inputs.image import read_image
         from port.inputs.scene import Scene, find_image
 
+        if self.actions is not None:
+            check_actions_alone(self.camera, self.camera_fps, self.camera_axes)
         if self.camera and not self.camera.exists():
             raise InputError(f"The camera path {self.camera} does not exist. Give a folder or a file of poses.")
         folders = [folder for folder in (self.camera, example) if folder and folder.is_dir()]
@@ -149,16 +178,26 @@ class SceneFlags:
         prompt = self._prompt(folders)
         if self.prompt is None and not prompt.strip():
             logger.warning("The prompt's file is empty.")
+        aspect = image.shape[1] / image.shape[0]
+        if self.actions is not None:
+            return Scene(image, prompt, self._action_path(self.actions, example, aspect))
         camera = read_camera(
-            self.camera or self._first_found(Path, folders, "camera path", "--camera"),
+            self.camera or self._first_found(Path, folders, "camera path", "--camera or --actions"),
             intrinsics=self.intrinsics,
             fov=self.fov,
-            aspect=image.shape[1] / image.shape[0],
+            aspect=aspect,
             size=self.camera_size,
             fps=self.camera_fps,
             axes=self.camera_axes,
         )
         return Scene(image, prompt, camera)
+
+    def _action_path(self, actions: str, example: Path | None, aspect: float) -> "ActionPath":
+        from port.inputs.actions import ActionPath, parse_actions
+        from port.inputs.camera import read_lens
+
+        lens = read_lens(self.intrinsics, example, aspect, fov=self.fov, size=self.camera_size)
+        return ActionPath(parse_actions(actions), lens)
 
     def _prompt(self, folders: list[Path]) -> str:
         from port.inputs.prompt import read_text

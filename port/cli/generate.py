@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,10 +51,11 @@ def command(
     precision: Precision,
     memory: int | None,
 ) -> None:
-    """Turn a picture, a prompt and a camera path into a video.
+    """Turn a picture, a prompt and a camera path, or keys held, into a video.
 
     Inputs that are left out come from the folder given to --camera, then from the checkpoint's own example.
     """
+    from port.inputs.actions import ActionPath
     from port.world import World
 
     note_ignored_flags()
@@ -68,7 +70,12 @@ def command(
         ported or checkpoint, assets=assets, device=device, runtime=runtime, precision=precision, memory=memory
     )
     settings = flags.settings(world.checkpoint.defaults)
-    rollout = world.rollout(scene.image, scene.prompt, scene.camera, settings, seed=flags.seed, noise=flags.noise)
+    start = partial(world.rollout, scene.image, scene.prompt, seed=flags.seed, noise=flags.noise)
+    if isinstance(scene.camera, ActionPath):
+        path = scene.camera.lasting(scene.clip(settings).frames)
+        rollout = start(None, settings, actions=path.actions, intrinsics=path.intrinsics)
+    else:
+        rollout = start(scene.camera, settings)
     _record(rollout, video, save_latents)
     clip = rollout.clip
     result(f"Wrote {video}: {clip.frames} frames of {clip.width}×{clip.height}, {clip.frames / FPS:.1f} s")
@@ -91,11 +98,9 @@ def _check_outputs(video: Path, latents: Path | None) -> None:
 
 
 def _check_inputs(scene: "Scene", settings: Settings, noise: Path | None) -> None:
-    from port.inputs.clip import plan_clip
     from port.inputs.noise import read_noise
 
-    height, width, _ = scene.image.shape
-    clip = plan_clip(height, width, len(scene.camera.poses), settings)
+    clip = scene.clip(settings)
     if noise:
         read_noise(noise, clip, settings)
 

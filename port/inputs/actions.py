@@ -40,6 +40,11 @@ class ActionPath:
     def poses(self) -> np.ndarray:
         return absolute_poses(self.actions)
 
+    def lasting(self, frames: int) -> "ActionPath":
+        """Cut, or padded with none, to a video of this many frames."""
+        held = self.actions[: frames - 1]
+        return ActionPath([*held, *[_NONE] * (frames - 1 - len(held))], self.intrinsics)
+
 
 def parse_actions(text: str) -> list[Keys]:
     """The keys held in each video frame, from keys and counts of frames such as "w-16,wl-8,none-4"."""

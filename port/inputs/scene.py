@@ -10,8 +10,9 @@ import numpy as np
 
 from port.config import Settings
 from port.errors import InputError
+from port.inputs.actions import ActionPath
 from port.inputs.camera import CameraPath, read_camera
-from port.inputs.clip import check_settings
+from port.inputs.clip import Clip, check_settings, plan_clip
 from port.inputs.image import read_image
 from port.inputs.prompt import read_text
 
@@ -24,7 +25,12 @@ class Scene:
 
     image: np.ndarray
     prompt: str
-    camera: CameraPath
+    camera: CameraPath | ActionPath
+
+    def clip(self, settings: Settings) -> Clip:
+        """A camera that runs out of actions stands still, so they never cut a clip as a path does."""
+        poses = settings.frames if isinstance(self.camera, ActionPath) else len(self.camera.poses)
+        return plan_clip(self.image.shape[0], self.image.shape[1], poses, settings)
 
 
 @dataclass(frozen=True)
