@@ -72,9 +72,8 @@ def scan(name: str, _: DType, sequences: int, tokens: int, heads: int, width: in
     state = Input((sequences, heads, width, states), "f32")
     inputs = {"x": x, "dt": Input(x.shape[:3], "f32", mean=-3), "a": Input((heads, 1), "f32", std=0.2, mean=-1)}
     inputs |= {"b": shared, "c": shared, "state": state}
-    strategies = [
-        Strategy(lowering, "portable", plain(run, lowering=lowering)) for lowering in ("recurrent", "chunked")
-    ]
+    paths = {"matrix": "matrix", "recurrent": "portable", "chunked": "portable"}
+    strategies = [Strategy(lowering, path, plain(run, lowering=lowering)) for lowering, path in paths.items()]
     return Problem(name, inputs, [x, state], 5.0 * math.prod(x.shape) * states, strategies, expected.scan, "scan")
 
 

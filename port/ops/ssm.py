@@ -7,6 +7,7 @@ import numpy as np
 
 from port.gpu import Tensor
 from port.ops.split import ceil_div, part
+from port.ops.ssm_matrix import MatrixScanTile, matrix_scan, matrix_scan_tile
 from port.ops.ssm_tiles import Lowering, ScanTile, choose_lowering, scan_tile
 from port.ops.ssm_views import View, view_params, view_pieces
 
@@ -26,6 +27,7 @@ def selective_scan(
     dt_bias: Tensor | None = None,
     lowering: Lowering | None = None,
     tile: ScanTile | None = None,
+    matrix_tile: MatrixScanTile | None = None,
 ) -> tuple[View, Tensor]:
     """state ← state·exp(δA) + B·(xδ) and y = state·C, with δ = softplus(dt + dt_bias). Returns y and the last states.
 
@@ -37,8 +39,16 @@ def selective_scan(
     device, (sequences, tokens, channels), (groups, states) = a.device, x.shape, b.shape[2:]
     parts = groups if a.shape[1] > 1 else len(a)
     tile = tile or scan_tile(device, channels // parts, states)
-    lowering = lowering or choose_lowering(device, tile, tokens, sequences * channels * states)
-    scan = _Scan(a, dt_bias, initial.shape[1:], parts, tile, lowering)
+    matrix_tile = matrix_tile or (matrix_scan_tile(device, states) if a.shape[1] == 1 else None)
+    if lowering is None:
+        filled = matrix_tile and tokens >= matrix_tile.chunk and channels // len(a) >= matrix_tile.width
+        on_matrix = filled and not device.is_cpu
+        lowering = "matrix" if on_matrix else choose_lowering(device, tile, tokens, sequences * channels * states)
+    if lowering == "matrix" and (matrix_tile is None or a.shape[1] > 1):
+        raise ValueError(
+            "selective_scan: the matrix lowering needs Mamba-2, square matrix units and few enough states."
+        )
+    scan = _Scan(a, dt_bias, initial.shape[1:], groups, tile, lowering, matrix_tile if lowering == "matrix" else None)
 
     views = {"x": x, "dt": dt, "b": b, "c": c, "y": x.empty_like()}
     rows, spans = view_pieces(list(views.values()), scan.most_tokens(), scan.fits)
@@ -79,13 +89,18 @@ class _Scan:
     a: Tensor
     dt_bias: Tensor | None
     state_shape: tuple[int, ...]  # heads, width, states
-    parts: int
+    groups: int
     tile: ScanTile
     lowering: Lowering
+    matrix_tile: MatrixScanTile | None
 
     @property
     def per_state(self) -> bool:
         return self.a.shape[1] > 1
+
+    @property
+    def parts(self) -> int:
+        return self.groups if self.per_state else len(self.a)
 
     def most_tokens(self) -> int:
         limits = self.a.device.limits
@@ -96,11 +111,16 @@ class _Scan:
         limits, (heads, width, states) = self.a.device.limits, self.state_shape
         size = sequences * heads * width * states
         scratch = max(4 * size * self._chunks(tokens), 0 if self.per_state else 16 * sequences * tokens * heads)
+        if self.matrix_tile:
+            scratch = self.matrix_tile.scratch_bytes(sequences, tokens, heads, self.groups, states)
         return scratch <= limits.binding_bytes and _FLOPS * size * tokens <= limits.work
 
     def __call__(self, views: dict[str, View], initial: Tensor, indices: Tensor | None, last: Tensor) -> None:
         delta, factors = self._steps(views["dt"])
         steps = {"delta": delta, "factors": factors}
+        if self.matrix_tile:
+            matrix_scan(self.matrix_tile, views, delta, self.a, {"initial": initial, "indices": indices, "last": last})
+            return
         if self.lowering == "recurrent":
             self._recur(views, {**steps, "initial": initial, "indices": indices, "last": last})
             return
@@ -116,7 +136,7 @@ class _Scan:
     def _steps(self, dt: View) -> tuple[Tensor, Tensor | None]:
         device, (sequences, tokens, heads) = self.a.device, dt.shape
         delta = device.empty(dt.shape, "f32")
-        factors = None if self.per_state else device.empty((sequences, heads, tokens, 4), "f32")
+        factors = None if self.per_state or self.matrix_tile else device.empty((sequences, heads, tokens, 4), "f32")
         device.run(
             "ssm/steps",
             (ceil_div(heads, 32), ceil_div(tokens, self.tile.run), sequences),
@@ -141,7 +161,7 @@ class _Scan:
             view_params(views)
             | sizes
             | {"tokens": tokens, "chunk": tile.chunk if chunks > 1 else tokens, "chunks": chunks, "heads": heads}
-            | {"parts": self.parts, "group_parts": self.parts // views["b"].shape[2]},
+            | {"parts": self.parts, "group_parts": self.parts // self.groups},
             {
                 "QUADS": tile.channels // 4,
                 "VECTORS": tile.states // 4,

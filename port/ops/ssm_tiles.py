@@ -7,7 +7,7 @@ from port.errors import DeviceError
 from port.gpu import Device
 from port.ops.split import ceil_div
 
-Lowering = Literal["recurrent", "chunked"]
+Lowering = Literal["recurrent", "chunked", "matrix"]
 
 _BUSY_INVOCATIONS = 1 << 14  # with fewer, a large GPU waits on the recurrence's latency
 

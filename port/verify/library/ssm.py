@@ -1,8 +1,7 @@
-"""The selective scan in both lowerings, and the whole Mamba mixers."""
+"""The selective scan in each lowering, and the whole Mamba mixers."""
 
 import itertools
 from functools import partial
-from typing import get_args
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from port.gpu import Tensor
 from port.models.loader import Loader
 from port.models.ssm import Mamba1Mixer, Mamba2Mixer, MixerState
 from port.ops.ssm import selective_scan
+from port.ops.ssm_matrix import MatrixScanTile
 from port.ops.ssm_tiles import Lowering, ScanTile
 from port.ops.ssm_views import View
 from port.verify.library.draws import layer, normal
@@ -51,12 +51,15 @@ def scan(
     lowering: Lowering,
     strided: bool = False,
     tile: ScanTile | None = None,
+    matrix_tile: MatrixScanTile | None = None,
     **inputs: np.ndarray,
 ) -> dict[str, Tensor]:
     x, dt, a, pool = (target.f32(inputs[name]) for name in ("x", "dt", "a", "pool"))
     b, c = (_with_gaps(target, inputs[name]) if strided else View.of(target.f32(inputs[name])) for name in "bc")
     channels = View.of(x.reshape(*x.shape[:2], -1))
-    y, last = selective_scan(channels, View.of(dt), a, b, c, pool, indices, lowering=lowering, tile=tile)
+    y, last = selective_scan(
+        channels, View.of(dt), a, b, c, pool, indices, lowering=lowering, tile=tile, matrix_tile=matrix_tile
+    )
     return {"y": y.tensor.reshape(*x.shape), "last": last}
 
 
@@ -75,7 +78,7 @@ SCAN = Stage(
             limit=EXACT if pattern == "dyadic" else None,
         )
         for mamba, (pattern, tokens, states, strided), lowering in itertools.product(
-            (1, 2), _PROBLEMS, get_args(Lowering)
+            (1, 2), _PROBLEMS, ("recurrent", "chunked")
         )
     ],
 )
