@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/installed
 DRIVER := PYTHON=$(BIN)/python scripts/driver.sh
 PORT := $(DRIVER) run $(BIN)/python -m port
 
-.PHONY: demo test lint wheel-test drivers lock
+.PHONY: demo test lint wheel-test drivers browser lock
 .NOTPARALLEL:
 
 demo: drivers
@@ -19,7 +19,7 @@ demo: drivers
 	$(PORT) generate --checkpoint out/ported --camera golden/upstream/cases/basic --max-area 4200 --frames 29 -o out/demo.mp4
 
 # Users without a GPU have the system's lavapipe, so where another stood in for it, its kernels are tested again.
-test: drivers
+test: drivers browser
 	OMP_NUM_THREADS=1 $(DRIVER) run $(BIN)/python -m pytest -n $(JOBS)
 	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) -m "kernels and portable"; fi
 
@@ -34,6 +34,9 @@ wheel-test: drivers
 
 drivers: $(INSTALLED)
 	$(DRIVER) install
+
+browser:
+	scripts/browser.sh install
 
 $(INSTALLED): pyproject.toml $(LOCK)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

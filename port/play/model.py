@@ -1,0 +1,89 @@
+"""The live world, on the one thread that may use the GPU."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from port.errors import PortError
+from port.inputs.clip import FRAMES_PER_LATENT
+
+if TYPE_CHECKING:
+    from port.live import Live
+
+Result = TypeVar("Result")
+Begin = Callable[[np.ndarray, str], "Live"]
+"""Makes a live world from a picture and a prompt."""
+
+logger = logging.getLogger(__name__)
+
+
+class ModelError(PortError):
+    """The world has ended. Holds only a message, so that nothing of the GPU's reaches another thread."""
+
+
+class Model:
+    """Has its thread from the start, so that the device can be opened there too, with `run`."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "gpu")
+        self._live: Live | None = None
+        self.prompt = ""
+        self.next_moves = 0  # latent frames that the next chunk can be steered in
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        return self._thread.submit(work).result()
+
+    async def start(self, begin: Begin, picture: np.ndarray, prompt: str) -> None:
+        def work() -> None:
+            self._live = None  # first, or the GPU would hold two worlds
+            self._live, self.prompt = begin(picture, prompt), prompt
+
+        await self._call(work)
+
+    async def set_prompt(self, prompt: str) -> None:
+        def work() -> None:
+            assert self._live
+            self._live.prompt = self.prompt = prompt
+
+        await self._call(work)
+
+    async def step(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
+        """The frames that `next_moves` relative poses lead to, and the seconds that they took."""
+
+        def work() -> tuple[np.ndarray, float]:
+            assert self._live
+            poses = moves if self._live.index else np.concatenate([np.eye(4, dtype=moves.dtype)[None], moves])
+            started = time.perf_counter()
+            return self._live.step(poses=poses).frames, time.perf_counter() - started
+
+        return await self._call(work)
+
+    def close(self, patience: float) -> bool:
+        """Whether the thread ended within so many seconds. A chunk cannot be stopped halfway."""
+        dropped = self._thread.submit(setattr, self, "_live", None)
+        self._thread.shutdown(wait=False)
+        return bool(wait([dropped], patience).done)
+
+    async def _call(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.wrap_future(self._thread.submit(self._guarded, work))
+
+    def _guarded(self, work: Callable[[], Result]) -> Result:
+        try:
+            result = work()
+            self.next_moves = self._live.next_actions // FRAMES_PER_LATENT if self._live else 0
+            return result
+        except (PortError, OSError) as error:
+            message = str(error)
+        except MemoryError:
+            message = "The computer ran out of memory. Close other programs, or give a smaller --max-area."
+        except Exception as error:
+            logger.warning("%s", traceback.format_exc())
+            message = f"This is a bug in worldport, and the terminal has the details. {error!r}"
+        self._live = None
+        raise ModelError(message)

@@ -1,0 +1,107 @@
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from port import Settings, World
+from tests.cli.harness import picture, read_video, run
+from tests.play.client import client_of
+from tests.play.harness import PATIENCE, png
+
+NO_EXAMPLE = Path(__file__).parents[1] / "checkpoint" / "format-1"
+NEVER_ENDING_CHUNK = """
+import time
+from port.cli import main
+from port.world import World
+from tests.play.harness import Panorama
+
+class Stuck(Panorama):
+    def step(self, *, poses):
+        if self.index:
+            print("stuck", flush=True)
+            time.sleep(3600)
+        return super().step(poses=poses)
+
+World.__init__ = lambda *_, **__: None
+World.live = lambda self, image, prompt, *_, **__: Stuck(image, prompt)
+main()
+"""
+
+
+@contextmanager
+def playing(program, folder, *flags):
+    arguments = ["play", "--port", 0, "--checkpoint", NO_EXAMPLE, "--save-dir", folder, *flags]
+    command = [sys.executable, *program, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())
+            assert address, process.stderr.read()
+            with client_of(address[0]) as client:
+                yield process, client
+        finally:
+            process.kill()
+
+
+def test_it_shows_what_the_python_api_gives_and_a_kill_keeps_the_recording(tmp_path, portable_device):
+    flags = ["--runtime", "wgpu", "--max-area", "32*32", "--chunk-size", 1, "--window", 2, "--sink", 1, "--seed", 3]
+    with playing(["-m", "port"], tmp_path, *flags, "--prompt", "a road") as (process, client):
+        stream = client.connect()
+        assert stream.wait(bool)["status"] == "empty"
+        assert client.upload(png(40, 40))[0] == 204
+        stream.send("keys", keys="wl")
+        stream.send("record", on=True)
+        shown = [stream.more(), stream.more()]
+        process.send_signal(signal.SIGTERM)
+        assert stream.close_code() == 1001
+        out, errors = process.communicate(timeout=PATIENCE)
+    [video] = tmp_path.iterdir()
+    assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
+    assert f"Wrote {video}: 5 frames" in out
+    assert read_video(video).shape == (5, 32, 32, 3)
+
+    settings = Settings(max_area=32 * 32, chunk_size=1, window=2, sink=1)
+    live = World(NO_EXAMPLE, device=portable_device).live(picture(40, 40), "a road", settings, seed=3)
+    assert np.array_equal(np.concatenate(shown), np.concatenate([live.step().frames, live.step("wl-4").frames]))
+
+
+def test_an_interrupt_does_not_wait_for_a_slow_chunk(tmp_path):
+    with playing(["-c", NEVER_ENDING_CHUNK], tmp_path, "--chunk-size", 2) as (process, client):
+        stream = client.connect()
+        client.upload(png())
+        stream.send("record", on=True)
+        stream.more()
+        stream.send("more")
+        assert process.stdout.readline() == "stuck\n"
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(PATIENCE) == 130
+    [video] = tmp_path.iterdir()
+    assert (len(read_video(video)), "partial" in video.name) == (5, False)
+
+
+def test_a_busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        result = run("play", "--port", other.getsockname()[1])
+    assert (result.exit_code, "in use" in result.stderr, "--port" in result.stderr) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--window", -1], "needs a window"),
+        (["--image", "missing.png"], "missing.png"),
+        (["--fov", 200], "--fov"),
+        (["--prompt", "a", "--prompt-file", "b"], "Give one"),
+        (["--save-dir", __file__], "Cannot write"),
+        (["--actions", "w-4"], "No such option"),
+    ],
+)
+def test_bad_flags_stop_it_before_a_device_is_opened(monkeypatch, flags, message):
+    monkeypatch.setattr(World, "__init__", lambda *_, **__: pytest.fail("A device was opened."))
+    result = run("play", "--port", 0, "--checkpoint", NO_EXAMPLE, *flags)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
