@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from port.errors import InputError, NonFiniteError, PortError
+from port.config import Settings
+from port.errors import CheckpointError, InputError, NonFiniteError, PortError
 from port.gpu import Device
 from port.inputs.actions import Actions, pitch_after, read_actions, relative_moves
 from port.inputs.clip import FRAMES_PER_LATENT, Clip
@@ -20,7 +21,7 @@ from port.inputs.motion import checked_moves
 from port.inputs.noise import SeededNoise
 from port.inputs.prompt import checked_prompt, tokenize
 from port.inputs.saved import Description, write_saved
-from port.models.simulation import Chunk, Simulation
+from port.models.simulation import Chunk, Networks, Simulation, Start
 from port.models.state import state_of
 from port.ops.tuning import tuning_of
 
@@ -76,7 +77,7 @@ class Live:
         noise = self._noise.chunk(index)
         with self._changing(), tiles_fixed(simulation.networks.device, self._now.tiles):
             chunk = Chunk(index, *simulation.advance(moves, noise))
-            self._now = replace(self._now, frame=simulation.frame, pitch=pitch)
+            self._now = replace(self._now, frame=simulation.frame, pitch=float(pitch))
         return chunk
 
     def save(self, path: str | Path) -> None:
@@ -143,7 +144,49 @@ def tiles_fixed(device: Device, tiles: dict[str, str]) -> Iterator[None]:
         tuning.choices = current
 
 
-def platform_of(device: Device) -> str:
+def described(networks: Networks, start: Start, settings: Settings, seed: int, prompt: str) -> Description:
+    """A world before its first chunk."""
+    return Description(
+        checkpoint=networks.checkpoint.name,
+        fingerprint=networks.checkpoint.fingerprint,
+        precision=_precision(networks),
+        platform=_platform(networks.device),
+        tiles=dict(tuning_of(networks.device).choices),
+        settings=settings,
+        height=start.height,
+        width=start.width,
+        intrinsics=start.intrinsics.tolist(),
+        seed=seed,
+        prompt=prompt,
+        frame=0,
+        pitch=0.0,
+    )
+
+
+def adopted(saved: Description, networks: Networks, path: Path) -> Description:
+    """A saved world as it goes on with these networks, if it can."""
+    checkpoint, platform = networks.checkpoint, _platform(networks.device)
+    if saved.fingerprint != checkpoint.fingerprint:
+        raise CheckpointError(
+            f"{path} was saved with the checkpoint {saved.checkpoint} ({saved.fingerprint[:8]}), and this is "
+            f"{checkpoint.name} ({checkpoint.fingerprint[:8]}). Resume it with the one that it was saved with."
+        )
+    if saved.precision != _precision(networks):
+        raise InputError(
+            f"{path} was saved in {saved.precision}, and this world runs in {_precision(networks)}. "
+            f"Resume it with precision={saved.precision!r}, on a device that has it."
+        )
+    if saved.platform == platform:
+        return saved
+    logger.warning("%s was saved by %s, and this is %s: rounding may differ.", path, saved.platform, platform)
+    return replace(saved, platform=platform, tiles=dict(tuning_of(networks.device).choices))
+
+
+def _precision(networks: Networks) -> str:
+    return networks.dtype
+
+
+def _platform(device: Device) -> str:
     """All that must be the same, with the inputs and the tiles, for the bytes to be."""
     try:
         release = importlib.metadata.version("worldport")

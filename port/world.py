@@ -13,7 +13,7 @@ from PIL import Image
 
 from port.checkpoint import Checkpoint, open_checkpoint
 from port.config import Precision, Settings
-from port.errors import CheckpointError, DeviceError, InputError
+from port.errors import DeviceError, InputError
 from port.gpu import Device, open_device
 from port.gpu.sizes import format_size, parse_size
 from port.inputs.actions import ActionPath, Actions, read_actions
@@ -23,14 +23,13 @@ from port.inputs.image import read_image
 from port.inputs.motion import relative_poses, scaled_intrinsics
 from port.inputs.noise import Noise, SeededNoise, checked_seed, read_noise
 from port.inputs.prompt import checked_prompt, tokenize
-from port.inputs.saved import Description, damaged, read_saved
+from port.inputs.saved import damaged, read_saved
 from port.inputs.scene import Scene, find_image, find_prompt
-from port.live import Live, platform_of, tiles_fixed, user_path
+from port.live import Live, adopted, described, tiles_fixed, user_path
 from port.models.planner import Plan, plan_memory
 from port.models.rehearsal import Run
 from port.models.simulation import ENDLESS, Chunk, Networks, Simulation, Start
 from port.models.state import StateError, restored
-from port.ops.tuning import tuning_of
 
 __all__ = ["Chunk", "Live", "Rollout", "World"]
 
@@ -157,29 +156,15 @@ class World:
         picture, ids = read_image(image), tokenize(checked_prompt(prompt), self.checkpoint.tokenizer)
         clip = plan_clip(picture.shape[0], picture.shape[1], settings.frames, settings)
         lens = scaled_intrinsics(self._path(picture, None, [], intrinsics), clip)
-        start, device = Start(picture, ids, lens, clip.height, clip.width, ENDLESS), self._networks.device
-        description = Description(
-            checkpoint=self.checkpoint.name,
-            fingerprint=self.checkpoint.fingerprint,
-            precision=self._networks.dtype,
-            platform=platform_of(device),
-            tiles=dict(tuning_of(device).choices),
-            settings=settings,
-            height=clip.height,
-            width=clip.width,
-            intrinsics=lens.tolist(),
-            seed=seed,
-            prompt=prompt,
-            frame=0,
-            pitch=0,
-        )
-        return Live(Simulation(self._networks_for(self._plan(start, settings)), start, settings), description)
+        start = Start(picture, ids, lens, clip.height, clip.width, ENDLESS)
+        networks = self._networks_for(self._plan(start, settings))
+        return Live(Simulation(networks, start, settings), described(networks, start, settings, seed, prompt))
 
     def resume(self, path: str | Path) -> Live:
         """Go on from a file that `Live.save` wrote, with the same checkpoint and precision."""
         path, device = user_path(path), self._networks.device
         saved, state = read_saved(path)
-        saved = self._adopted(saved, path)
+        saved = adopted(saved, self._networks, path)
         # The encoders do not run again. A plan still rehearses them, on these stand-ins.
         picture = np.zeros((saved.height // TOKEN_PIXELS, saved.width // TOKEN_PIXELS, 3), np.uint8)
         lens = np.array(saved.intrinsics, np.float32)
@@ -210,24 +195,6 @@ class World:
         if intrinsics is not None:
             raise InputError("A CameraPath has intrinsics of its own. Leave `intrinsics` out.")
         return camera
-
-    def _adopted(self, saved: Description, path: Path) -> Description:
-        """The description of a saved world as it goes on here, if it can."""
-        checkpoint, device = self.checkpoint, self._networks.device
-        if saved.fingerprint != checkpoint.fingerprint:
-            raise CheckpointError(
-                f"{path} was saved with the checkpoint {saved.checkpoint} ({saved.fingerprint[:8]}), and this is "
-                f"{checkpoint.name} ({checkpoint.fingerprint[:8]}). Resume it with the one that it was saved with."
-            )
-        if saved.precision != self._networks.dtype:
-            raise InputError(
-                f"{path} was saved in {saved.precision}, and this world runs in {self._networks.dtype}. "
-                f"Resume it with precision={saved.precision!r}, on a device that has it."
-            )
-        if saved.platform == (platform := platform_of(device)):
-            return saved
-        logger.warning("%s was saved by %s, and this is %s: rounding may differ.", path, saved.platform, platform)
-        return replace(saved, platform=platform, tiles=dict(tuning_of(device).choices))
 
     def _networks_for(self, plan: Plan | None) -> Networks:
         if plan:  # where the weights lie depends on the plan, so they are loaded for one run alone

@@ -152,7 +152,7 @@ def _stride(held: tuple[Keys, ...], pitch: float) -> tuple[np.ndarray, float]:
         lowest, highest = min(pitch, -MAX_PITCH), max(pitch, MAX_PITCH)  # poses may have taken it past the stops
         pitch = min(max(pitch + TURN_DEGREES * _axis(keys, "i", "k"), lowest), highest)
         step = np.array([_axis(keys, "d", "a"), 0, _axis(keys, "w", "s")])
-        position += heading @ step / (FRAMES_PER_LATENT * max(1, np.linalg.norm(step)))
+        position += heading @ step / (FRAMES_PER_LATENT * max(1, math.hypot(*step)))
         poses.append(_pose(yaw, pitch))
         poses[-1][:3, 3] = position
     return np.stack(poses), pitch

@@ -38,7 +38,7 @@ def restored(
             raise StateError(f"{name} is missing, or is not {dtype} {list(shape)}")
         return array
 
-    tokens = min(max(np.shape(left.get("text", ()))[:1] or (1,)), TEXT_ROWS)
+    tokens = int(np.clip(len(np.atleast_1d(left.get("text", ()))), 1, TEXT_ROWS))
     text = take("text", (tokens, networks.checkpoint.config.text.dim), NUMPY["f32"]).copy()
     condition = take("condition", condition_shape(start.latent_frames, start.height, start.width), NUMPY["f32"])
     simulation = Simulation(networks, start, settings, Encoded(text, condition))

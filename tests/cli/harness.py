@@ -93,7 +93,7 @@ class RecordingWorld:
 
     def rollout(self, image, prompt, camera, settings, **options):
         self.studio.given = SimpleNamespace(image=image, prompt=prompt, camera=camera, settings=settings, **options)
-        clip = plan_clip(*image.shape[:2], len(camera.poses), settings)
+        clip = plan_clip(*image.shape[:2], len(camera.poses) if camera else len(options["actions"]) + 1, settings)
         return NumberedRollout(clip, settings.chunk_size, self.studio.before_chunk)
 
 

@@ -1,0 +1,45 @@
+import re
+
+import pytest
+
+from port import World, open_device
+from port.errors import DeviceError, InputError
+from port.gpu.sizes import parse_size
+from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, steps
+
+pytestmark = pytest.mark.portable
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    return open_device(runtime="wgpu", kernels="portable")
+
+
+def within(gpu, memory):
+    gpu.trim()
+    gpu.memory.peak, gpu.memory.budget = gpu.memory.held, None
+    return World(CHECKPOINT, device=gpu, memory=memory)
+
+
+def test_the_least_budget_holds_any_prompt_and_changes_no_byte(gpu, walk, tmp_path):
+    with pytest.raises(InputError, match="Give --memory") as refusal:
+        within(gpu, "100K").live(PICTURE, PROMPT, SETTINGS)
+    least = parse_size(re.search(r"Give --memory (\S+) or more", str(refusal.value))[1])
+    del refusal
+    world = within(gpu, least)
+    with world.resume(walk.saved[1]) as live:
+        for prompt in ("a red boat " * 300, "a green hill " * 300, PROMPT):
+            live.prompt = prompt
+        with pytest.raises(DeviceError, match="or one live world"):
+            world.resume(walk.saved[1])
+        assert steps(live, 1) == walk.chunks[1:2]
+        live.save(tmp_path / "host")
+    assert (tmp_path / "host").read_bytes() == walk.saved[2].read_bytes()
+    assert 0.9 * least < gpu.memory.peak <= least
+    assert world.resume(walk.saved[1]).index == 1
+
+
+def test_an_ample_budget_holds_several(gpu, walk):
+    world = within(gpu, "1G")
+    lives = [world.resume(path) for path in walk.saved[:2]]
+    assert [live.index for live in lives] == [0, 1]

@@ -1,0 +1,150 @@
+import dataclasses
+import errno
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from port import World
+from port.errors import CheckpointError, InputError
+from port.files import TensorWriter, write_tensors
+from port.inputs.saved import FORMAT, read_saved
+from port.ops import linear
+from port.ops.tuning import tuning_of
+from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, WALK, rewritten, steps
+from tests.world.helpers import assert_reproduces, joined
+
+FORMAT_1 = Path(__file__).parent / "format-1.world"  # the walk's first two chunks, from the picture's left half, in f32
+
+
+@pytest.mark.parametrize("index", [0, 3])
+def test_a_resumed_world_goes_on_to_the_same_bytes(world, walk, tmp_path, index):
+    live = world.resume(shutil.copy(walk.saved[index], tmp_path / "walk"))
+    assert steps(live, 1) == [walk.chunks[index]]
+    live.save(tmp_path / "walk")
+    assert (tmp_path / "walk").read_bytes() == walk.saved[index + 1].read_bytes()
+
+
+def test_a_new_process_goes_on_with_the_changed_prompt(world, walk, tmp_path):
+    live = world.resume(walk.saved[2])
+    live.prompt = "un café \udc80 🌄"
+    live.save(tmp_path / "walk")
+    script = (
+        "import port, sys; device = port.open_device(runtime='wgpu', kernels='portable')\n"
+        "live = port.World(sys.argv[1], device=device).resume(sys.argv[2]); live.step('w-8'); live.save(sys.argv[2])"
+    )
+    subprocess.run([sys.executable, "-c", script, CHECKPOINT, tmp_path / "walk"], check=True)
+    live.step("w-8")
+    live.save(tmp_path / "here")
+    assert (tmp_path / "walk").read_bytes() == (tmp_path / "here").read_bytes()
+    assert read_saved(tmp_path / "walk")[0].prompt == live.prompt
+
+
+def test_unwritten_slots_are_left_out(walk):
+    """On this guarded device they hold NaN."""
+    states = [load_file(path) for path in walk.saved]
+    assert [len(state.get("blocks.0.k", [])) for state in states] == [0, 4, 8, 10, 10]
+    assert all(np.isfinite(tensor).all() for state in states for tensor in state.values())
+
+
+def test_format_version_1_always_opens(portable_device):
+    world = World(CHECKPOINT, device=portable_device, precision="f32")
+    live = world.resume(FORMAT_1)
+    assert (live.index, live.prompt, live.height, live.width) == (2, PROMPT, 16, 16)
+    actions = WALK.removesuffix(",w-8")
+    expected = list(world.rollout(PICTURE[:, :16], PROMPT, settings=SETTINGS, seed=SEED, actions=actions))
+    assert_reproduces(joined([live.step("sj-6")]), joined(expected[2:]), "f32")
+
+
+def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, portable_device, tmp_path, monkeypatch, caplog):
+    def pick(device, problem, candidates):  # as on a GPU, which is tuned
+        picked.add(tuning.pick("a problem", [0, 1, 2]))
+        return candidates[0]
+
+    tuning, picked = tuning_of(portable_device), set()
+    monkeypatch.setattr(linear, "pick", pick)
+    monkeypatch.setattr(tuning, "choices", {"a problem": "1"})
+    with monkeypatch.context() as patch:
+        patch.setattr("port.world.Simulation", lambda *_: None)
+        assert world.live(PICTURE, PROMPT, SETTINGS)._now.tiles == {"a problem": "1"}
+
+    live = world.resume(rewritten(walk.saved[0], tmp_path / "tuned", tiles={"a problem": "2"}))
+    live.prompt = "a green hill"
+    live.step()
+    assert (picked, tuning.choices, caplog.text) == ({2}, {"a problem": "1"}, "")
+
+    picked.clear()
+    world.resume(rewritten(tmp_path / "tuned", tmp_path / "foreign", platform="another GPU"))
+    assert picked == {1}
+    assert "saved by another GPU" in caplog.text
+
+
+def test_another_checkpoint_or_precision_is_refused(world, walk, portable_device):
+    other = dataclasses.replace(world.checkpoint, name="other", fingerprint="0" * 64)
+    with pytest.raises(CheckpointError, match=rf"{world.checkpoint.name} \(4f19a9ab\), and this is other \(0000"):
+        World(other, device=portable_device).resume(walk.saved[1])
+    with pytest.raises(InputError, match="precision='f16'"):
+        World(CHECKPOINT, device=portable_device, precision="f32").resume(walk.saved[1])
+
+
+def test_a_damaged_file_is_refused(world, walk, tmp_path):
+    data, path = walk.saved[2].read_bytes(), tmp_path / "bad"
+    middle = len(data) - 5000
+    for content, message in [
+        (b"", "truncated"),
+        (data[:-1], "truncated"),
+        (data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :], "checksum"),
+        (data.replace(b"red boat", b"bed boat"), "checksum"),
+        (data.replace(b"blocks.0.k", b"blocks.0.q"), "checksum"),
+        (data.replace(b'"version":"1"', b'"version":"2"'), "version 2.*Upgrade"),
+        (data.replace(FORMAT.encode(), FORMAT.upper().encode()), "not a saved world"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=f"bad .*{message}"):
+            world.resume(path)
+    for missing in (tmp_path / "missing", tmp_path):
+        with pytest.raises(InputError, match="Cannot read"):
+            world.resume(missing)
+
+
+def test_contents_that_do_not_fit_are_refused(world, walk, tmp_path):
+    for fields, message in [
+        ({"frame": 3}, "description"),
+        ({"height": "16"}, "description"),
+        ({"settings": dataclasses.replace(SETTINGS, window=-1)}, "description"),
+        ({"height": 32}, "condition is missing, or is not"),
+        ({"frame": 2}, r"blocks\.0\.k is missing, or is not"),
+        ({"change": lambda tensors: tensors | {"text": tensors["text"][:0]}}, "text is missing, or is not"),
+        ({"change": lambda tensors: tensors | {"extra": np.zeros(1)}}, "extra is not"),
+        ({"change": lambda tensors: {k: v for k, v in tensors.items() if "decoder" not in k}}, "the decoder's frames"),
+    ]:
+        with pytest.raises(InputError, match=f"is damaged: (its )?{message}"):
+            world.resume(rewritten(walk.saved[2], tmp_path / "unfit", **fields))
+
+
+def test_saving_loses_nothing(world, walk, tmp_path, monkeypatch):
+    def fill_the_disk(writer, name, tensor, real=TensorWriter.add):
+        if name == "blocks.1.scan":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(writer, name, tensor)
+
+    (tmp_path / "notes.txt").write_text("mine")
+    write_tensors(tmp_path / "weights.safetensors", {"weight": np.ones(3)})
+    shutil.copy(walk.saved[0], tmp_path / "earlier")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    live = world.resume(walk.saved[1])
+    monkeypatch.setattr(TensorWriter, "add", fill_the_disk)
+    for name, message in [
+        ("notes.txt", "Will not replace"),
+        ("weights.safetensors", "Will not replace"),
+        (".", "it is a folder"),
+        ("earlier", "earlier: No space left"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            live.save(tmp_path / name)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert steps(live, 1) == walk.chunks[1:2]
