@@ -2,17 +2,10 @@ import re
 
 import pytest
 
-from port import World, open_device
+from port import World
 from port.errors import DeviceError, InputError
 from port.gpu.sizes import parse_size
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, steps
-
-pytestmark = pytest.mark.portable
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    return open_device(runtime="wgpu", kernels="portable")
 
 
 def within(gpu, memory):

@@ -41,8 +41,8 @@ def reference_chunks(checkpoint):
         yield latents.numpy(), to_bytes(torch.cat(list(reference.vae.decode(latents, stream)), dim=1)).numpy()
 
 
-def test_across_frame_1024_and_far_beyond_with_changes_of_prompt(portable_device, tmp_path):
-    world, path = World(CHECKPOINT, device=portable_device, precision="f32"), tmp_path / "far"
+def test_across_frame_1024_and_far_beyond_with_changes_of_prompt(gpu, tmp_path):
+    world, path = World(CHECKPOINT, device=gpu, precision="f32"), tmp_path / "far"
     live = world.live(PICTURE, PROMPT, THREES, seed=SEED, intrinsics=LENS)
     with torch.no_grad():
         expected = list(reference_chunks(world.checkpoint))
@@ -55,7 +55,7 @@ def test_across_frame_1024_and_far_beyond_with_changes_of_prompt(portable_device
 
 
 @pytest.mark.parametrize("frame", [1024, 10**6, 10**9])
-def test_angles_keep_their_phase(portable_device, frame):
+def test_angles_keep_their_phase(gpu, frame):
     angles = [float(frame * Decimal(10000) ** (Decimal(-pair) / 22) % TURN) for pair in range(22)]
-    turns = Positions.of(portable_device, frame, (1, 1, 1)).turns.numpy()[0]
+    turns = Positions.of(gpu, frame, (1, 1, 1)).turns.numpy()[0]
     np.testing.assert_allclose(turns, np.stack([np.cos(angles), np.sin(angles)], -1), rtol=0, atol=3e-7)

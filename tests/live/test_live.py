@@ -100,8 +100,8 @@ def test_worlds_do_not_disturb_each_other(world, walk):
         assert steps(first, 1) == [expected]
 
 
-def test_memory_is_flat_whatever_the_prompt_was(world, walk, portable_device):
-    live, memory, counts = world.resume(walk.saved[4]), portable_device.memory, []
+def test_memory_is_flat_whatever_the_prompt_was(world, walk, gpu):
+    live, memory, counts = world.resume(walk.saved[4]), gpu.memory, []
     for _ in range(4):
         live.step()
         counts.append((memory.held - memory.idle, memory.held))
@@ -122,9 +122,9 @@ def interrupt(*_):
 
 
 @pytest.mark.parametrize("where", ["a submission", "the clean pass"])
-def test_an_interrupted_step_ends_that_world_alone(world, walk, portable_device, monkeypatch, tmp_path, where):
+def test_an_interrupted_step_ends_that_world_alone(world, walk, gpu, monkeypatch, tmp_path, where):
     stopped, other = world.resume(walk.saved[1]), world.resume(walk.saved[1])
-    place = (DiT, "remember") if where == "the clean pass" else (portable_device.commands, "_encode")
+    place = (DiT, "remember") if where == "the clean pass" else (gpu.commands, "_encode")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(*place, interrupt)
         stopped.step()

@@ -45,14 +45,14 @@ def test_a_new_process_goes_on_with_the_changed_prompt(world, walk, tmp_path):
 
 
 def test_unwritten_slots_are_left_out(walk):
-    """On this guarded device they hold NaN."""
+    """On the walk's guarded device they hold NaN."""
     states = [load_file(path) for path in walk.saved]
     assert [len(state.get("blocks.0.k", [])) for state in states] == [0, 4, 8, 10, 10]
     assert all(np.isfinite(tensor).all() for state in states for tensor in state.values())
 
 
-def test_format_version_1_always_opens(portable_device):
-    world = World(CHECKPOINT, device=portable_device, precision="f32")
+def test_format_version_1_always_opens(gpu):
+    world = World(CHECKPOINT, device=gpu, precision="f32")
     live = world.resume(FORMAT_1)
     assert (live.index, live.prompt, live.height, live.width) == (2, PROMPT, 16, 16)
     actions = WALK.removesuffix(",w-8")
@@ -60,12 +60,12 @@ def test_format_version_1_always_opens(portable_device):
     assert_reproduces(joined([live.step("sj-6")]), joined(expected[2:]), "f32")
 
 
-def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, portable_device, tmp_path, monkeypatch, caplog):
+def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, gpu, tmp_path, monkeypatch, caplog):
     def pick(device, problem, candidates):  # as on a GPU, which is tuned
         picked.add(tuning.pick("a problem", [0, 1, 2]))
         return candidates[0]
 
-    tuning, picked = tuning_of(portable_device), set()
+    tuning, picked = tuning_of(gpu), set()
     monkeypatch.setattr(linear, "pick", pick)
     monkeypatch.setattr(tuning, "choices", {"a problem": "1"})
     with monkeypatch.context() as patch:
@@ -83,12 +83,12 @@ def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, portable_de
     assert "saved by another GPU" in caplog.text
 
 
-def test_another_checkpoint_or_precision_is_refused(world, walk, portable_device):
+def test_another_checkpoint_or_precision_is_refused(world, walk, gpu):
     other = dataclasses.replace(world.checkpoint, name="other", fingerprint="0" * 64)
     with pytest.raises(CheckpointError, match=rf"{world.checkpoint.name} \(4f19a9ab\), and this is other \(0000"):
-        World(other, device=portable_device).resume(walk.saved[1])
+        World(other, device=gpu).resume(walk.saved[1])
     with pytest.raises(InputError, match="precision='f16'"):
-        World(CHECKPOINT, device=portable_device, precision="f32").resume(walk.saved[1])
+        World(CHECKPOINT, device=gpu, precision="f32").resume(walk.saved[1])
 
 
 def test_a_damaged_file_is_refused(world, walk, tmp_path):
