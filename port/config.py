@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Precision = Literal["f16", "f32"]
+Precision = Literal["f16", "f32", "int8"]
+Float = Literal["f16", "f32"]
 
 HEAD_DIM = 128
 LATENT_CHANNELS = 16
 TEXT_ROWS = 512
 FPS = 16
+
+
+def float_type(precision: Precision) -> Float:
+    """The type of the operands that are not quantised."""
+    return "f32" if precision == "f32" else "f16"
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,7 @@ def adopted(saved: Description, networks: Networks, path: Path) -> Description:
 
 
 def _precision(networks: Networks) -> str:
-    return networks.dtype
+    return networks.precision
 
 
 def _platform(device: Device) -> str:

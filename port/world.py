@@ -12,7 +12,7 @@ import numpy.typing as npt
 from PIL import Image
 
 from port.checkpoint import Checkpoint, open_checkpoint
-from port.config import Precision, Settings
+from port.config import Precision, Settings, float_type
 from port.errors import DeviceError, InputError
 from port.gpu import Device, open_device
 from port.gpu.sizes import format_size, parse_size
@@ -84,15 +84,15 @@ class World:
         memory: str | int | None = None,
     ) -> None:
         self._budget = None if memory is None else parse_size(memory)
-        if precision not in ("f16", "f32"):
-            raise InputError(f"There is no precision {precision!r}; choose f16 or f32.")
+        if precision not in ("f16", "f32", "int8"):
+            raise InputError(f"There is no precision {precision!r}; choose f16, f32 or int8.")
         if not isinstance(device, Device):
             device = open_device(None if device is None else str(device), runtime)
         self.checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else open_checkpoint(checkpoint, assets)
         self._networks = Networks(self.checkpoint, device, precision)
         self._held_before = device.memory.held - device.memory.idle
         self._claims: WeakKeyDictionary[Networks, int] = WeakKeyDictionary()  # on the budget, by runs under way
-        if self._networks.dtype != precision:
+        if self._networks.dtype != float_type(precision):
             logger.warning("%s has no f16, so this runs in f32 and takes twice the memory.", device.adapter.name)
 
     def rollout(
@@ -224,7 +224,7 @@ class World:
         if self._budget is None:
             return None
         device = self._networks.device
-        run = Run(self.checkpoint, device, self._networks.dtype, start, settings, self._held_before)
+        run = Run(self.checkpoint, device, self._networks.precision, start, settings, self._held_before)
         plan = plan_memory(run, self._budget)
         device.memory.budget = self._budget
         return plan

@@ -2,7 +2,7 @@
 
    With `wide`, four elements move at once, so indices and lengths must be multiples of 4. Without it, they move
    one by one, and only the first `n` of the four are touched. A wide input also has NAME_vector(index), indexed
-   in whole loads, which spares a hot loop the division. Import this file "with context". #}
+   in whole loads, which spares a hot loop the division. An i8 input must be wide. Import this file "with context". #}
 
 {# fn NAME1(i) -> f32 #}
 {% macro input1(name) %}
@@ -32,6 +32,9 @@ fn {{ name }}_vector(index: u32) -> vec4f {
     let pairs = {{ name }}[index];
     return bitcast<vec4f>(vec4u(pairs.x << 16u, pairs.x & 0xffff0000u, pairs.y << 16u, pairs.y & 0xffff0000u));
 }
+{% elif type[name] == "i8" %}
+var<storage, read> {{ name }}: array<i32>;
+fn {{ name }}_vector(index: u32) -> vec4f { return vec4f((vec4i({{ name }}[index]) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u)); }
 {% else %}
 var<storage, read> {{ name }}: array<vec4<{{ type[name] }}>>;
 fn {{ name }}_vector(index: u32) -> vec4f { return vec4f({{ name }}[index]); }
@@ -43,7 +46,10 @@ fn {{ name }}4(i: u32, n: u32) -> vec4f { return {{ name }}_vector(i / 4u); }
 
 {# fn NAME8(i, n) -> vec4u: eight f16 as they lie in memory, for the matrix units. Here `wide` means multiples of 8. #}
 {% macro input8(name, wide=true) %}
-{% if wide %}
+{% if type[name] == "i8" %}
+var<storage, read> {{ name }}: array<vec2u>;
+fn {{ name }}_vector(index: u32) -> vec4u { return widen({{ name }}[index], 1.0); }
+{% elif wide %}
 var<storage, read> {{ name }}: array<vec4u>;
 fn {{ name }}_vector(index: u32) -> vec4u { return {{ name }}[index]; }
 fn {{ name }}8(i: u32, n: u32) -> vec4u { return {{ name }}[i / 8u]; }
@@ -57,6 +63,12 @@ fn {{ name }}8(i: u32, n: u32) -> vec4u {
     return eight;
 }
 {% endif %}
+{% endmacro %}
+
+{# fn NAME_vector(index) -> vec4u: matrix.vector_bytes integers as they lie in memory, for the matrix units. #}
+{% macro input_bytes(name) %}
+var<storage, read> {{ name }}: array<vec{{ matrix.vector_bytes // 4 }}u>;
+fn {{ name }}_vector(index: u32) -> vec4u { return vec4u({{ name }}[index]{{ ", 0u, 0u" if matrix.vector_bytes == 8 }}); }
 {% endmacro %}
 
 {# fn put_NAME4(i, n, value) #}

@@ -13,7 +13,7 @@ fn main(
 {# Hands a subgroup's fragments sum{i}_{j} to the caller's code, four columns at a time. Fragments have no element
    access, so they pass through `staged`, which must be free and has `vectors` elements, in groups as wide as it can
    hold. The caller's code gets i, and sees `row` and `col` within that row of fragments, and `sum`. #}
-{% macro drain(rows, cols, subgroups, vectors) %}
+{% macro drain(rows, cols, subgroups, vectors, element="f32") %}
     {% set fit = namespace(group=1) %}
     {% for n in range(1, cols + 1) if cols % n == 0 and subgroups * matrix.m * (n * matrix.n // 4 + 2) <= vectors %}
       {% set fit.group = n %}
@@ -35,7 +35,7 @@ fn main(
         let row = (n * LANES + lane) / {{ QUADS }}u;
         let quad = (n * LANES + lane) % {{ QUADS }}u;
         let col = {{ group[0] }}u * FN + 4u * quad;
-        let sum = bitcast<vec4f>(staged[spill + row * {{ QUADS + 2 }}u + quad]);
+        let sum = vec4f(bitcast<vec4<{{ element }}>>(staged[spill + row * {{ QUADS + 2 }}u + quad]));
 {{ caller(i) }}
     }
         {% endfor %}

@@ -3,6 +3,9 @@
 enable f16;
 enable subgroups;
 enable chromium_experimental_subgroup_matrix;
+{% if tile is defined and tile.loose is defined and tile.loose %}
+enable chromium_disable_uniformity_analysis;
+{% endif %}
 {% if matrix.pin_lanes %}
 enable subgroup_size_control;
 {% endif %}
@@ -17,3 +20,17 @@ const LANES = {{ matrix.lanes }}u;
 alias Left = subgroup_matrix_left<f16, FK, FM>;
 alias Right = subgroup_matrix_right<f16, FN, FK>;
 alias Sum = subgroup_matrix_result<f32, FN, FM>;
+{% if matrix.byte_k %}
+alias ByteLeft = subgroup_matrix_left<i8, {{ matrix.byte_k }}, FM>;
+alias ByteRight = subgroup_matrix_right<i8, FN, {{ matrix.byte_k }}>;
+alias ByteSum = subgroup_matrix_result<i32, FN, FM>;
+{% endif %}
+
+// Eight i8 times a scale, as eight f16. A byte b + 128 under the exponent of 1024 is the f16 1152 + b.
+fn widen(bytes: vec2u, scale: f16) -> vec4u {
+    let words = (bytes ^ vec2u(0x80808080u)).xxyy >> vec4u(0u, 16u, 0u, 16u);
+    let pairs = (words & vec4u(0xffu)) | ((words & vec4u(0xff00u)) << vec4u(8u)) | vec4u(0x64006400u);
+    let low = (bitcast<vec4<f16>>(pairs.xy) - 1152.0) * scale;
+    let high = (bitcast<vec4<f16>>(pairs.zw) - 1152.0) * scale;
+    return vec4u(bitcast<vec2u>(low), bitcast<vec2u>(high));
+}

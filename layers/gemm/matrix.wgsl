@@ -10,17 +10,22 @@
 //           in steps of tile.depth. While one step is multiplied, the next waits in registers; fragments are loaded one
 //           slice ahead, so that the matrix units have work across each barrier.
 //           Grid: (column tiles, row tiles, batches).
-// Given     tile; optionally WHOLE, if p.depth is a multiple of the tile's, p.cols of 4, and the result holds a tile.
+// Given     tile; optionally WHOLE, if p.depth is a multiple of the tile's, p.cols of 4, and the result holds a tile;
+//           optionally BYTES, if the loaders give matrix.vector_bytes i8, which a step takes in as many vectors.
 {% import "common/fragments.wgsl" as fragments with context %}
 {% set THREADS = tile.down * tile.across * matrix.lanes %}
 {% set DOWN, ACROSS = tile.rows // tile.down // matrix.m, tile.cols // tile.across // matrix.n %}
 {% set WHOLE = WHOLE is defined and WHOLE %}
-{% set V, SLICES = tile.depth // 8, tile.depth // matrix.k %}
+{% set BYTES = BYTES is defined and BYTES %}
+{% set KIND, EACH, DEEP = ("Byte", matrix.vector_bytes, matrix.byte_k) if BYTES else ("", 8, matrix.k) %}
+{% set V = tile.depth // 8 %}
+{% set SLICES = V * EACH // DEEP %}
 {% set operands = [("a", "row0", "p.rows", tile.rows, 0), ("b", "col0", "p.cols", tile.cols, tile.rows)] %}
 {% set VECTORS = tile.workgroup_bytes(matrix) // 16 %}
 const THREADS = {{ THREADS }}u;
-const BK = {{ tile.depth }}u;
-const V = BK / 8u;
+const V = {{ V }}u;  // vectors of a row in one step
+const EACH = {{ EACH }}u;  // elements of a vector
+const BK = V * EACH;
 const PITCH = V | 1u;  // odd, so that the eight rows of a fragment load miss each other's banks
 const BAND = 8u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
 
@@ -38,33 +43,33 @@ fn line(t: u32) -> u32 {
 }
 
 {% set STEP = THREADS // V %}
-{% macro each_load() %}
+{% macro each_load(stage) %}
   {% for name, first, count, lines, offset in operands %}
     {% for n in range(-(-lines // STEP)) %}
-        {{ "if own_line < %du " % (lines % STEP) if (n + 1) * STEP > lines }}{ {{ caller("next_%s%d" % (name, n), name, first, count, offset, n * STEP) | trim }} }
+        {{ "if own_line < %du " % (lines % STEP) if (n + 1) * STEP > lines }}{ {{ caller("next%d_%s%d" % (stage, name, n), name, first, count, offset, n * STEP) | trim }} }
     {% endfor %}
   {% endfor %}
 {% endmacro %}
-{% macro fetch(k0) %}
-  {% call(next, name, first, count, offset, step) each_load() %}
+{% macro fetch(k0, stage=0) %}
+  {% call(next, name, first, count, offset, step) each_load(stage) %}
     {% if WHOLE %}
-            {{ next }} = load_{{ name }}({{ first }} + own_line + {{ step }}u, 8u * (min({{ k0 }}, p.depth - BK) / 8u + t % V));
+            {{ next }} = load_{{ name }}({{ first }} + own_line + {{ step }}u, EACH * (min({{ k0 }}, p.depth - BK) / EACH + t % V));
     {% else %}
-            let k = {{ k0 }} + 8u * (t % V); {{ next }} = vec4u(); if k < p.depth { {{ next }} = load_{{ name }}(min({{ first }} + own_line + {{ step }}u, {{ count }} - 1u), k); }
+            let k = {{ k0 }} + EACH * (t % V); {{ next }} = vec4u(); if k < p.depth { {{ next }} = load_{{ name }}(min({{ first }} + own_line + {{ step }}u, {{ count }} - 1u), k); }
     {% endif %}
   {% endcall %}
 {% endmacro %}
-{% macro put() %}
-  {% call(next, name, first, count, offset, step) each_load() %}
+{% macro put(stage=0) %}
+  {% call(next, name, first, count, offset, step) each_load(stage) %}
             staged[own_line * PITCH + t % V + {{ offset + step }}u * PITCH] = {{ next }};
   {% endcall %}
 {% endmacro %}
 {% macro load_slice(k) %}
   {% for i in range(DOWN) %}
-        a{{ k }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, own_a + ({{ i }}u * FM * PITCH + {{ k }}u * FK / 8u), PITCH);
+        a{{ k }}_{{ i }} = subgroupMatrixLoad<{{ KIND }}Left, row_major>(&staged, own_a + ({{ i }}u * FM * PITCH + {{ k * DEEP // EACH }}u), PITCH);
   {% endfor %}
   {% for j in range(ACROSS) %}
-        b{{ k }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged, own_b + ({{ j }}u * FN * PITCH + {{ k }}u * FK / 8u), PITCH);
+        b{{ k }}_{{ j }} = subgroupMatrixLoad<{{ KIND }}Right, col_major>(&staged, own_b + ({{ j }}u * FN * PITCH + {{ k * DEEP // EACH }}u), PITCH);
   {% endfor %}
 {% endmacro %}
 {% macro multiply_slice(k) %}
@@ -98,38 +103,43 @@ fn line(t: u32) -> u32 {
 
 {% for i in range(DOWN) %}
   {% for j in range(ACROSS) %}
-    var sum{{ i }}_{{ j }} = Sum();
+    var sum{{ i }}_{{ j }} = {{ KIND }}Sum();
   {% endfor %}
 {% endfor %}
 {% for name, first, count, lines, offset in operands %}
   {% for n in range(-(-lines // STEP)) %}
-    var next_{{ name }}{{ n }}: vec4u;
+    {% for stage in range(tile.ahead) %}
+    var next{{ stage }}_{{ name }}{{ n }}: vec4u;
+    {% endfor %}
   {% endfor %}
 {% endfor %}
 
 {% for k in range(SLICES) %}
   {% for i in range(DOWN) %}
-    var a{{ k }}_{{ i }}: Left;
+    var a{{ k }}_{{ i }}: {{ KIND }}Left;
   {% endfor %}
   {% for j in range(ACROSS) %}
-    var b{{ k }}_{{ j }}: Right;
+    var b{{ k }}_{{ j }}: {{ KIND }}Right;
   {% endfor %}
 {% endfor %}
 
 {{ fetch("0u") }}
 {{ put() }}
-{{ fetch("BK") }}
+{% for stage in range(tile.ahead) %}
+{{ fetch("%du * BK" % (stage + 1), stage) }}
+{% endfor %}
     workgroupBarrier();
 {{ load_slice(0) }}
     // `min` hides the trip count, so the driver cannot drop the condition below when it unrolls.
-    for (var k0 = 0u; k0 < p.depth; k0 = min(k0 + BK, p.depth)) {
+    for (var k0 = 0u; k0 < p.depth; k0 = min(k0 + {{ tile.ahead }}u * BK, p.depth)) {
+{% for stage in range(tile.ahead) %}
 {% for k in range(SLICES - 1) %}
 {{ load_slice(k + 1) }}
   {% if loop.last %}
         workgroupBarrier();
-{{ put() }}
-        if k0 + 2u * BK < p.depth {  // the condition also keeps the driver from moving these loads down to their use
-{{ fetch("k0 + 2u * BK") }}
+{{ put(stage) }}
+        if k0 + {{ stage + tile.ahead + 1 }}u * BK < p.depth {  // the condition also keeps the driver from moving these loads down to their use
+{{ fetch("k0 + %du * BK" % (stage + tile.ahead + 1), stage) }}
         }
   {% endif %}
 {{ multiply_slice(k) }}
@@ -137,10 +147,11 @@ fn line(t: u32) -> u32 {
         workgroupBarrier();
 {{ load_slice(0) }}
 {{ multiply_slice(SLICES - 1) }}
+{% endfor %}
     }
     workgroupBarrier();
 
-{% call(i) fragments.drain(DOWN, ACROSS, tile.down * tile.across, VECTORS) %}
+{% call(i) fragments.drain(DOWN, ACROSS, tile.down * tile.across, VECTORS, "i32" if BYTES else "f32") %}
         let place = vec2u(row0 + own_row + {{ i }}u * FM + row, col0 + own_col + col);
         {{ "if place.x < p.rows && place.y < p.cols " if not WHOLE }}{ emit(place.x, place.y, sum); }
 {% endcall %}

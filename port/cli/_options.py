@@ -47,10 +47,10 @@ device_options = stacked(
     runtime_option,
     click.option(
         "--precision",
-        type=click.Choice(["f16", "f32"]),
+        type=click.Choice(["f16", "f32", "int8"]),
         default="f16",
         show_default=True,
-        help="f16 operands with f32 sums, or f32 throughout.",
+        help="f16 operands with f32 sums; f32 throughout; or as f16, with the DiT's products and cache in 8 bits.",
     ),
 )
 

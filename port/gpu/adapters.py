@@ -21,6 +21,12 @@ class MatrixShape:
     k: int
     lanes: int
     pin_lanes: bool = False  # the device has several subgroup sizes, so a kernel must ask for this one
+    byte_k: int | None = None  # k of the same instruction on 8-bit integers, if there is one
+
+    @property
+    def vector_bytes(self) -> int:
+        """The 8-bit integers that a staged vector holds. A fragment starts on a vector, so a short one fills half."""
+        return min(16, self.byte_k or 16)
 
     def __str__(self) -> str:
         return f"{self.m}×{self.n}×{self.k}"
@@ -58,14 +64,22 @@ def _forced_kernels() -> str | None:
 def _matrix_shape(native: Any) -> MatrixShape | None:
     if not {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"} <= native.features:
         return None
-    shapes = [
-        MatrixShape(c["m"], c["n"], c["k"], c["max_subgroup_size"], c["min_subgroup_size"] < c["max_subgroup_size"])
-        for c in runtimes.dawn_properties(native).get("subgroup_matrix_configs") or []
-        if (c["component_type"], c["result_component_type"]) == ("f16", "f32")
-    ]
+    configs = runtimes.dawn_properties(native).get("subgroup_matrix_configs") or []
+
+    def shapes(operand: str, result: str) -> list[MatrixShape]:
+        return [
+            MatrixShape(c["m"], c["n"], c["k"], c["max_subgroup_size"], c["min_subgroup_size"] < c["max_subgroup_size"])
+            for c in configs
+            if (c["component_type"], c["result_component_type"]) == (operand, result)
+        ]
+
+    def byte_k(shape: MatrixShape) -> int | None:
+        depths = [k for k in (8, 16, 32) if replace(shape, k=k) in shapes("i8", "i32") and k <= 2 * shape.k]
+        return max(depths, default=None)
+
     usable = [
-        shape
-        for shape in shapes
+        replace(shape, byte_k=byte_k(shape))
+        for shape in shapes("f16", "f32")
         if {shape.m, shape.n, shape.k} <= {8, 16}
         and shape.lanes % shape.m == shape.m * shape.n // 4 % shape.lanes == 0
         and (not shape.pin_lanes or "subgroup-size-control" in native.features)

@@ -2,30 +2,42 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from port.config import HEAD_DIM, TEXT_ROWS
-from port.gpu import Tensor
-from port.models.cache import KVCache
+from port.gpu import Array, Tensor
+from port.models.cache import Balances, ByteCache, KVCache
 from port.models.layers import Linear, RmsNorm
 from port.models.loader import Loader
 from port.ops.attention import attention
-from port.ops.linear import linear
 from port.ops.rope import Positions, split_qkv
-from port.ops.split import part
 
 
 def _heads(x: Tensor) -> Tensor:
     return x.reshape(len(x), -1, HEAD_DIM)
 
 
+def _key_balance(q_gain: Array, k_gain: Array) -> Array:
+    """[heads, 128]: keys times this and queries over it have the same gain, in each pair of channels that RoPE mixes."""
+    q, k = (np.hypot(*gain.astype(np.float32).reshape(-1, 2).T).clip(1e-6) for gain in (q_gain, k_gain))
+    return np.repeat(np.sqrt(q / k), 2).reshape(-1, HEAD_DIM)
+
+
 class SelfAttention:
     def __init__(self, w: Loader) -> None:
-        self.qkv = Linear(w, "q", "k", "v")
+        self.device, self.dtype = w.device, w.dtype
+        self.qkv = Linear(w, "q", "k", "v", int8=w.int8)
         self.norm_q, self.norm_k = w.vector("norm_q.weight"), w.vector("norm_k.weight")
-        self.o = Linear(w, "o")
+        self.o = Linear(w, "o", int8=w.int8)
+        self.balances = None
+        if self.o.balance is not None:
+            keys = w.device.upload(_key_balance(w.array("norm_q.weight"), w.array("norm_k.weight")))
+            self.balances = Balances(keys, self.o.balance.reshape(-1, HEAD_DIM))
 
     def new_memory(self, frame_tokens: int, slots: int, sink: int) -> KVCache:
-        weight = self.o.weight
-        return KVCache(weight.device, len(weight) // HEAD_DIM, frame_tokens, slots, sink, weight.dtype)
+        if self.balances:
+            return ByteCache(self.balances, frame_tokens, slots, sink, self.dtype)
+        return KVCache(self.device, self.norm_k.size // HEAD_DIM, frame_tokens, slots, sink, self.dtype)
 
     def __call__(
         self,
@@ -38,22 +50,23 @@ class SelfAttention:
     ) -> Tensor:
         # x: [L, D]. Also writes this chunk's keys and values over those of an earlier call on it.
         q = self.rotate(self.qkv(x), positions, past)
-        k, v = past.visible(positions.first_frame + positions.grid[0])
-        return self.o(attention(q, k, v).reshape(*x.shape), gate=gate, residual=residual, dtype="f32")
+        attended = past.attend(q, positions.first_frame + positions.grid[0])
+        return self.o(attended.reshape(*x.shape), gate=gate, residual=residual, dtype="f32")
 
     def rotate(self, qkv: Tensor, positions: Positions, past: KVCache) -> Tensor:
         """Norm and RoPE of the fused product [L, 3D]: returns the queries, and leaves keys and values in the cache."""
         q = _heads(qkv.device.empty((len(qkv), self.norm_q.size), qkv.dtype))
-        for tokens, k, v in past.runs(positions.first_frame, positions.grid[0]):
-            split_qkv(qkv[tokens], self.norm_q, self.norm_k, positions, tokens.start, q[tokens], k, v)
+        for tokens, rows in past.runs(positions.first_frame, positions.grid[0]):
+            with past.writing(rows) as (k, v):
+                split_qkv(qkv[tokens], self.norm_q, self.norm_k, positions, tokens.start, q[tokens], k, v)
         return q
 
     def remember(self, x: Tensor, positions: Positions, past: KVCache) -> None:
         """Only write the cache."""
-        keys_on = slice(self.norm_q.size, None)
-        kv = linear(x, self.qkv.weight[keys_on], part(self.qkv.bias, keys_on))
-        for tokens, k, v in past.runs(positions.first_frame, positions.grid[0]):
-            split_qkv(kv[tokens], None, self.norm_k, positions, tokens.start, None, k, v)
+        kv = self.qkv(x, outputs=slice(self.norm_q.size, None))
+        for tokens, rows in past.runs(positions.first_frame, positions.grid[0]):
+            with past.writing(rows) as (k, v):
+                split_qkv(kv[tokens], None, self.norm_k, positions, tokens.start, None, k, v)
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,7 @@ class TextKV:
 
 class CrossAttention:
     def __init__(self, w: Loader) -> None:
-        self.q, self.k, self.v, self.o = (Linear(w, name) for name in "qkvo")
+        self.q, self.k, self.v, self.o = (Linear(w, name, int8=w.int8) for name in "qkvo")
         self.norm_q, self.norm_k = RmsNorm(w.at("norm_q")), RmsNorm(w.at("norm_k"))
 
     def read(self, text: Tensor) -> TextKV:

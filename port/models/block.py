@@ -18,8 +18,8 @@ class CameraInjector:
     """A block's `cam_*` layers. They depend on neither the timestep nor x, so they run once a chunk."""
 
     def __init__(self, w: Loader) -> None:
-        self.injector = Mlp(w, "silu", "cam_injector_layer1", "cam_injector_layer2")
-        self.scale_shift = Linear(w, "cam_scale_layer", "cam_shift_layer")
+        self.injector = Mlp(w, "silu", "cam_injector_layer1", "cam_injector_layer2", int8=w.int8)
+        self.scale_shift = Linear(w, "cam_scale_layer", "cam_shift_layer", int8=w.int8)
 
     def __call__(self, camera: Tensor) -> Tensor:
         """[L, D] → each token's scale, then shift: [L, 2D]."""
@@ -38,7 +38,7 @@ class Block:
         self.camera = CameraInjector(w)
         self.norm3 = w.vector("norm3.weight"), w.vector("norm3.bias")
         self.cross_attn = CrossAttention(w.at("cross_attn"))
-        self.ffn = Mlp(w.at("ffn"), "gelu")
+        self.ffn = Mlp(w.at("ffn"), "gelu", int8=w.int8)
 
     def new_memory(self, frame_tokens: int, slots: int, sink: int) -> Memory:
         if self.ssm:

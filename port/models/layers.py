@@ -2,16 +2,24 @@
 
 from port.gpu import DType, Tensor
 from port.models.loader import Loader
+from port.ops.int8 import Operand, quantize
 from port.ops.linear import Activation, linear
 from port.ops.norm import rms_norm
+from port.ops.split import part
 
 
 class Linear:
-    """The linear layer at `w`, or the named layers under it as one product with their outputs side by side."""
+    """The linear layer at `w`, or the named layers under it as one product with their outputs side by side.
 
-    def __init__(self, w: Loader, *names: str) -> None:
+    With `int8`, it keeps its weight in 8 bits, and quantises its input to match with `balance`.
+    """
+
+    weight: Operand
+
+    def __init__(self, w: Loader, *names: str, int8: bool = False) -> None:
         prefixes = [f"{name}." for name in names] or [""]
-        self.weight = w.matrix(*(f"{prefix}weight" for prefix in prefixes))
+        weights = [f"{prefix}weight" for prefix in prefixes]
+        self.weight, self.balance = w.quantized(*weights) if int8 else (w.matrix(*weights), None)
         self.bias = w.vector(*(f"{prefix}bias" for prefix in prefixes)) if w.has(f"{prefixes[0]}bias") else None
 
     def __call__(
@@ -22,15 +30,20 @@ class Linear:
         gate: Tensor | None = None,
         residual: Tensor | None = None,
         dtype: DType | None = None,
+        outputs: slice = slice(None),
     ) -> Tensor:
-        return linear(x, self.weight, self.bias, activation=activation, gate=gate, residual=residual, dtype=dtype)
+        operand = x if self.balance is None else quantize(x, self.balance)
+        weight, bias, dtype = self.weight[outputs], part(self.bias, outputs), dtype or (residual or x).dtype
+        return linear(operand, weight, bias, activation=activation, gate=gate, residual=residual, dtype=dtype)
 
 
 class Mlp:
     """Two linear layers with an activation between them."""
 
-    def __init__(self, w: Loader, activation: Activation, first: str = "0", second: str = "2") -> None:
-        self.first, self.second = Linear(w, first), Linear(w, second)
+    def __init__(
+        self, w: Loader, activation: Activation, first: str = "0", second: str = "2", *, int8: bool = False
+    ) -> None:
+        self.first, self.second = Linear(w, first, int8=int8), Linear(w, second, int8=int8)
         self.activation = activation
 
     def __call__(

@@ -1,6 +1,6 @@
 """Moves a module's weights to the GPU, casting and fusing them on the way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,11 +10,15 @@ from port.gpu.tensor import dtype_of
 from port.models.monitor import Monitor
 from port.models.placement import Placement
 from port.ops.elementwise import convert
+from port.ops.int8 import Quantized, column_lengths, quantize
 
 
 @dataclass(frozen=True)
 class Loader:
-    """The weights under `path`. `dtype` is the type of the operands of products."""
+    """The weights under `path`. `dtype` is the type of the operands of products.
+
+    With `int8`, the layers that gain by it quantise theirs.
+    """
 
     device: Device
     weights: Mapping[str, Array]
@@ -23,6 +27,7 @@ class Loader:
     path: str = ""
     keep_source_type: bool = False  # leave weights in the checkpoint's type; the portable kernels read them all
     placement: Placement = field(default_factory=Placement)
+    int8: bool = False
 
     def at(self, name: str | int) -> "Loader":
         return replace(self, path=self._key(name))
@@ -39,9 +44,14 @@ class Loader:
 
     def matrix(self, *names: str) -> Tensor:
         """The named weights as [out, everything else], one above the other."""
-        arrays = [self.array(name) for name in names]
-        joined = self.operand(*(array.reshape(len(array), -1) for array in arrays))
-        return self.placement.weight(self._key(names[0]), joined)
+        return self.placement.weight(self._key(names[0]), self._joined(names))
+
+    def quantized(self, *names: str) -> tuple[Quantized, Tensor]:
+        """`matrix` in 8 bits, and the balance for its inputs. A channel then counts for as much as it adds to the result."""
+        joined = self._joined(names)
+        balance = column_lengths(joined)
+        weight = quantize(joined, balance, inverse=True)
+        return Quantized(self.placement.weight(self._key(names[0]), weight.values), weight.scales), balance
 
     def operand(self, *arrays: Array) -> Tensor:
         """Arrays joined along their first axis, in the type that products take. The GPU does the conversion."""
@@ -63,6 +73,9 @@ class Loader:
     def watch(self, output: Tensor) -> Tensor:
         """Show the output of the module at `path` to the monitor, if there is one."""
         return self.monitor.watch(self.path, output) if self.monitor else output
+
+    def _joined(self, names: Sequence[str]) -> Tensor:
+        return self.operand(*(array.reshape(len(array), -1) for array in map(self.array, names)))
 
     def _key(self, name: str | int) -> str:
         return ".".join(part for part in (self.path, str(name)) if part)

@@ -109,6 +109,8 @@ def _smaller_runs(run: Run) -> Iterator[tuple[str, Run]]:
     start, settings = run.start, run.settings
     if run.precision == "f32" and run.device.f16:
         yield "--precision f16", replace(run, precision="f16")
+    if run.precision != "int8":
+        yield "--precision int8", replace(run, precision="int8")
     if settings.chunk_size > 1:
         yield "--chunk-size 1", replace(run, settings=replace(settings, chunk_size=1))
     window = settings.sink + 2 * settings.chunk_size

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from port.checkpoint import Checkpoint, Weights
-from port.config import Precision, Settings
+from port.config import Float, Precision, Settings, float_type
 from port.gpu import Array, Device, Tensor
 from port.models import sampler
 from port.models.attention import TextKV
@@ -41,7 +41,8 @@ class Networks:
         placement: Placement | None = None,
     ):
         self.checkpoint, self.device, self.placement = checkpoint, device, placement or Placement()
-        self.dtype: Precision = precision if device.f16 else "f32"
+        self.dtype: Float = float_type(precision) if device.f16 else "f32"
+        self.precision: Precision = "int8" if precision == "int8" else self.dtype
         self.monitor = monitor or Monitor(device, _ADVICE[self.dtype])
         self._losses = device.commands.losses
 
@@ -52,10 +53,10 @@ class Networks:
 
     def fresh(self, placement: Placement | None = None) -> "Networks":
         """The same networks, with nothing loaded."""
-        return Networks(self.checkpoint, self.device, self.dtype, placement=placement)
+        return Networks(self.checkpoint, self.device, self.precision, placement=placement)
 
     def loader(self, weights: Weights) -> Loader:
-        return Loader(self.device, weights, self.dtype, self.monitor)
+        return Loader(self.device, weights, self.dtype, self.monitor, int8=self.precision == "int8")
 
     @cached_property
     def dit(self) -> DiT:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from port.gpu import Device, DType, Tensor
-from port.ops.split import bindable_rows, ceil_div, pieces
+from port.ops.int8 import Operand, parts_of
+from port.ops.split import bindable_rows, ceil_div, part, pieces
 from port.ops.tiles import MatrixAttentionTile, PortableAttentionTile
 from port.ops.tuning import pick
 
@@ -44,9 +45,9 @@ def _span(q: Tensor, k: Tensor, tile: AttentionTile, spans: int | None) -> int:
 
 
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Operand,
+    k: Operand,
+    v: Operand,
     *,
     bias: Tensor | None = None,
     scale: float | None = None,
@@ -60,7 +61,12 @@ def attention(
     q and the result: [queries, heads, D]; k, v: [keys, heads, D], D up to 128; bias: f32 [heads, queries, keys].
     `scale` defaults to 1/√D. The last key and value stand for `last_key_count` equal ones. f16 operands go to the
     matrix units where the device has them. Keys are cut into `spans`, or more if the device's limits demand it.
+    All three may be quantised to 8 bits; then the result is f32 unless told otherwise, and no score has a bias.
     """
+    (q, q_scales), (k, k_scales), (v, v_scales) = map(parts_of, (q, k, v))
+    scaled = [scales is not None for scales in (q_scales, k_scales, v_scales)]
+    if any(scaled) and (not all(scaled) or bias is not None or last_key_count != 1):
+        raise ValueError("attention: q, k and v must all be quantised or none, and then take no bias or repeated key.")
     device, (queries, heads, head_dim) = q.device, q.shape
     if k.shape != v.shape or k.shape[1:] != q.shape[1:] or not len(k) or head_dim > MAX_HEAD_DIM:
         raise ValueError(f"attention: {q}, {k} and {v} must share heads of at most {MAX_HEAD_DIM}, and have a key.")
@@ -68,13 +74,15 @@ def attention(
         raise ValueError(f"attention: the bias {bias} must be f32 [{heads}, {queries}, {len(k)}].")
     if scale is not None and not scale > 0:
         raise ValueError(f"attention: the scale must be positive, not {scale}.")
-    on_matrix = device.matrix is not None and q.dtype == k.dtype == v.dtype == "f16"
+    on_matrix = device.matrix is not None and q.dtype == k.dtype == v.dtype in ("f16", "i8")
     problem = f"attention {queries}×{heads}×{head_dim}, {'many' if len(k) > _FEW_KEYS else 'few'} keys"
+    problem += ", int8" if q_scales else ""
     tile = tile or pick(device, problem, _candidates(device, on_matrix, head_dim))
     kernel = "attention/matrix" if isinstance(tile, MatrixAttentionTile) else "attention/portable"
     span = _span(q, k, tile, spans)
     spans = ceil_div(len(k), span)
-    result = device.empty(q.shape, dtype or q.dtype)
+    result = device.empty(q.shape, dtype or (q_scales or q).dtype)
+    given = {"D": head_dim, "tile": tile, "BYTES": bool(q_scales and device.matrix and device.matrix.byte_k)}
 
     work = 4.0 * heads * head_dim  # of one query and one key
     affordable = max(tile.queries, device.limits.work / (work * span))
@@ -85,17 +93,21 @@ def attention(
         mass = None if spans == 1 else device.empty((spans, count, heads), "f32")
         step = span * max(1, int(min(bindable_rows(k), device.limits.work / (work * count))) // span)
         for start in range(0, len(k), step):
-            keys = min(step, len(k) - start)
+            keys, some = min(step, len(k) - start), slice(start, start + step)
             device.run(
                 kernel,
                 (ceil_div(count, tile.queries), heads, ceil_div(keys, span)),
-                {"q": q[rows], "k": k[start : start + keys], "v": v[start : start + keys]}
-                | {"bias": bias, "o": parts, "mass": mass},
+                {"q": q[rows], "k": k[some], "v": v[some], "bias": bias, "o": parts, "mass": mass}
+                | {
+                    "q_scales": part(q_scales, rows),
+                    "k_scales": part(k_scales, some),
+                    "v_scales": part(v_scales, some),
+                },
                 {"queries": count, "keys": keys, "heads": heads, "span": span, "first_span": start // span}
                 | {"scale": scale or head_dim**-0.5}
                 | {"last_bias": math.log(last_key_count) if start + keys == len(k) else 0.0}
                 | {"bias_start": rows.start * len(k) + start, "bias_head": queries * len(k), "bias_row": len(k)},
-                {"D": head_dim, "tile": tile},
+                given,
                 fixed=("heads",),
                 flops=work * count * keys,
                 label=problem,

@@ -36,6 +36,7 @@ class MatrixTile:
     depth: int
     down: int
     across: int
+    ahead: int = 1
 
     def workgroup_bytes(self, matrix: MatrixShape) -> int:
         operands = (self.rows + self.cols) * (self.depth // 8 | 1) * _VECTOR
@@ -98,6 +99,7 @@ class MatrixAttentionTile:
     across: int
     rows: int
     keys: int
+    loose: int = 0
 
     @property
     def queries(self) -> int:
@@ -116,7 +118,7 @@ class MatrixAttentionTile:
         lanes = threads % self.queries == self.keys * self.queries % (8 * threads) == 0
         staged = 2 * self.keys * (self.width(head_dim) // 8 + 1)
         scores = self.queries * (self.keys // 4 + 2 + (self.keys // 8 | 1))
-        return fragments and lanes and _within(device, threads, (staged + scores + 1) * _VECTOR)
+        return fragments and lanes and _within(device, threads, (staged + scores + self.keys // 4 + 1) * _VECTOR)
 
 
 def _within(device: Device, threads: int, nbytes: int) -> bool:

@@ -25,7 +25,8 @@ def _rope(session: Session, call: Call) -> Iterator[Check]:
     cache = step.empty_cache(path)
     q = session.block(path).self_attn.rotate(session.target.operand(qkv), step.positions, cache)
     yield Check(call.output, q, limit=session.limit_over(call.output))
-    k = np.concatenate([k.numpy() for _, k, _ in cache.runs(step.positions.first_frame, step.positions.grid[0])])
+    runs = cache.runs(step.positions.first_frame, step.positions.grid[0])
+    k = np.concatenate([cache.read(kept)[0].numpy() for _, kept in runs])
     turned = step[f"{path}.rope_k"].output
     yield Check(turned, k, limit=session.limit_over(turned))
 
@@ -51,7 +52,7 @@ def cache_contents(step: Pass, path: str, cache: KVCache, mode: Mode) -> Iterato
     """What the cache holds after a pass, against the keys and values that the reference attended to."""
     if kernel := step.get(f"{path}.attend"):
         precision = step.session.target.precision
-        held = zip(kernel.inputs[1:], cache.visible(step.end_frame), ("keys", "values"), strict=True)
+        held = zip(kernel.inputs[1:], cache.read(cache.visible(step.end_frame)), ("keys", "values"), strict=True)
         for golden, got, what in held:
             limit = golden.limit(precision, mode).at_least(nominal(precision, mode))
             yield Check(golden, got, mode=mode, limit=limit, label=f"cached {what}", module=path)

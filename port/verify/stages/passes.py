@@ -110,11 +110,13 @@ class Pass:
         """The block's cache as this pass finds it: the golden one, or else built from the earlier clean passes."""
         path, target, cache = f"{block_of(module)}.self_attn", self.session.target, self.empty_cache(module)
         if attend := self.get(f"{path}.attend"):
-            for tensor, golden in zip(cache.visible(self.end_frame), attend.inputs[1:], strict=True):
-                target.device.copy(target.operand(golden.array), tensor)
-            for _, *own in cache.runs(self.positions.first_frame, self.positions.grid[0]):
-                for tensor in own:  # the port must write this chunk's entries itself
-                    target.device.copy(target.operand(np.full(tensor.shape, np.nan, np.float32)), tensor)
+            with cache.writing(cache.visible(self.end_frame)) as held:
+                for tensor, golden in zip(held, attend.inputs[1:], strict=True):
+                    target.device.copy(target.operand(golden.array), tensor)
+            for _, kept in cache.runs(self.positions.first_frame, self.positions.grid[0]):
+                with cache.writing(kept) as own:
+                    for tensor in own:  # the port must write this chunk's entries itself
+                        target.device.copy(target.operand(np.full(tensor.shape, np.nan, np.float32)), tensor)
             return cache
         for earlier in self.earlier_clean_passes:
             x = target.operand(rows(earlier[f"{path}.q"].input))

@@ -1,0 +1,92 @@
+"""8-bit operands. Both sides of a product are rotated alike, which leaves it as it is and spreads outliers out."""
+
+from dataclasses import dataclass
+
+from port.gpu import DType, Tensor
+from port.ops.split import bindable_rows, ceil_div, part, pieces, row_pieces
+
+_TEAM = 160  # the most invocations that share a row
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """scales ⊙ values: f32 [...] and i8 [..., channels]."""
+
+    values: Tensor
+    scales: Tensor
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Quantized":
+        return Quantized(self.values[rows], self.scales[rows])
+
+
+Operand = Tensor | Quantized
+
+
+def parts_of(operand: Operand) -> tuple[Tensor, Tensor | None]:
+    """Its values, and its scales if it has any."""
+    return (operand.values, operand.scales) if isinstance(operand, Quantized) else (operand, None)
+
+
+def _block(width: int) -> int:
+    """The channels that are mixed with each other."""
+    return 128 if width <= 128 else 256
+
+
+def quantize(x: Tensor, balance: Tensor, *, inverse: bool = False, out: Quantized | None = None) -> Quantized:
+    """Rotates x ⊙ balance, or with `inverse` x / balance, and rounds it with one scale for each row.
+
+    So quantize(x, b) · quantize(w, b, inverse=True) ≈ x · w. The balance is f32 and has the shape of x's last axes.
+    Rows are padded to whole blocks.
+    """
+    device, width = x.device, x.shape[-1]
+    if out is None:
+        padded = ceil_div(width, _block(width)) * _block(width)
+        out = Quantized(device.empty((*x.shape[:-1], padded), "i8"), device.empty(x.shape[:-1], "f32"))
+    _rotate(x, balance, out.scales, out.values, inverse, restore=False)
+    return out
+
+
+def restore(x: Operand, balance: Tensor, dtype: DType, *, inverse: bool = False) -> Tensor:
+    """Undoes `quantize` of whole blocks, or the rotation alone of a sum of such rows."""
+    values, scales = parts_of(x)
+    y = values.device.empty(values.shape, dtype)
+    _rotate(values, balance, scales, y, inverse, restore=True)
+    return y
+
+
+def _rotate(x: Tensor, balance: Tensor, scales: Tensor | None, y: Tensor, inverse: bool, restore: bool) -> None:
+    device, width, block = x.device, x.shape[-1], _block(x.shape[-1])
+    if x.shape[-len(balance.shape) :] != balance.shape or (restore and width % block):
+        raise ValueError(f"int8: {x} does not suit the balance {balance}, or is not of whole blocks.")
+    blocks, sharers, period = ceil_div(width, block), block // 16, balance.size // width
+    threads = min(_TEAM, device.limits.workgroup_size)
+    team = sharers * ceil_div(blocks, ceil_div(blocks, threads // sharers))
+    given = {"WIDTH": width, "BLOCK": block, "TEAM": team, "INVERSE": inverse, "RESTORE": restore}
+    given["ROWS"] = together = max(1, (32 if device.is_cpu else 128) // team)
+    count = x.size // balance.size
+    tensors = {"x": x.reshape(count, -1), "scales": scales and scales.reshape(count, -1), "y": y.reshape(count, -1)}
+    most = min(bindable_rows(*tensors.values()), device.limits.workgroups * together // period)
+    for some in pieces(count, most, grain=128):
+        rows = (some.stop - some.start) * period
+        device.run(
+            "int8/rotate",
+            (ceil_div(rows, together),),
+            {name: part(tensor, some) for name, tensor in tensors.items()} | {"balance": balance},
+            {"rows": rows, "period": period},
+            given,
+            fixed=("period",),
+        )
+
+
+def column_lengths(weight: Tensor) -> Tensor:
+    """f32 [columns]: the balance that makes all of a weight's columns equally long."""
+    device, cols = weight.device, weight.shape[1]
+    lengths = device.empty((cols,), "f32")
+    for rows in row_pieces(1, weight):
+        params = {"rows": rows.stop - rows.start, "cols": cols, "resume": int(rows.start > 0)}
+        tensors = {"x": weight[rows], "y": lengths}
+        device.run("int8/columns", (ceil_div(cols, 32),), tensors, params, {"WIDE": cols % 4 == 0})
+    return lengths
