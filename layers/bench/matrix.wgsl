@@ -4,7 +4,7 @@
 //           times. Each invocation writes a total over all of them to y, so that none can be left out.
 // Layout    x: 512 vectors of eight f16, read as rows of two vectors. y: one vector for each invocation.
 // Tile      SUBGROUPS subgroups a workgroup. It, DOWN and ACROSS are at most 8.
-// Given     SUBGROUPS; DOWN; ACROSS.
+// Given     SUBGROUPS; DOWN; ACROSS; KIND, "Byte" to read x as i8, or else "".
 {% import "common/fragments.wgsl" as fragments with context %}
 {% include "common/matrix.wgsl" %}
 
@@ -20,12 +20,12 @@ var<workgroup> staged: array<vec4u, 512>;
     for (var i = t; i < 512u; i += THREADS) { staged[i] = x[i]; }
     workgroupBarrier();
 {% for i in range(DOWN) %}
-    let a{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, {{ 32 * i }}u, 2u);
+    let a{{ i }} = subgroupMatrixLoad<{{ KIND }}Left, row_major>(&staged, {{ 32 * i }}u, 2u);
 {% endfor %}
 {% for j in range(ACROSS) %}
-    let b{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged, {{ 256 + 32 * j }}u, 2u);
+    let b{{ j }} = subgroupMatrixLoad<{{ KIND }}Right, col_major>(&staged, {{ 256 + 32 * j }}u, 2u);
   {% for i in range(DOWN) %}
-    var sum{{ i }}_{{ j }} = Sum();
+    var sum{{ i }}_{{ j }} = {{ KIND }}Sum();
   {% endfor %}
 {% endfor %}
     for (var n = 0u; n < p.rounds; n++) {

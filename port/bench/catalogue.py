@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Sequence
 
-from port.bench import families
+from port.bench import families, int8
 from port.bench.problem import Problem
 from port.errors import InputError
 from port.gpu import DType
@@ -39,6 +39,12 @@ _CATALOGUE: dict[str, tuple[Callable[..., Problem], Sizes, Sizes]] = {
     "relu-backward/broadcast": (families.relu_backward, (_TOKENS, 8960, 1), (100, 384, 1)),
 }
 
+# What `--precision int8` quantises: these builders add the 8-bit strategies.
+_WITH_INT8: dict[str, Callable[..., Problem]] = {
+    **{name: int8.linear_layer for name in _CATALOGUE if name.startswith("linear/")},
+    "attention/self": int8.cached_attention,
+}
+
 
 def select_names(wanted: Sequence[str]) -> list[str]:
     """The problems named, or of the families named; all of them if none is."""
@@ -53,6 +59,8 @@ def select_names(wanted: Sequence[str]) -> list[str]:
     return [name for name in _CATALOGUE if not wanted or name in wanted or family[name] in wanted]
 
 
-def build_problem(name: str, dtype: DType, small: bool) -> Problem:
+def build_problem(name: str, dtype: DType, small: bool, int8: bool = False) -> Problem:
     build, full_sizes, small_sizes = _CATALOGUE[name]
+    if int8:
+        build = _WITH_INT8.get(name, build)
     return build(name, dtype, *(small_sizes if small else full_sizes))

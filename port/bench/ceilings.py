@@ -21,10 +21,10 @@ def bytes_per_second(device: Device) -> float:
     return 2 * x.nbytes / median_seconds(device, lambda: device.run("bench/copy", (groups,), {"x": x, "y": y}))
 
 
-def flops_per_second(device: Device) -> float:
-    """On the device's kernel path: f16 products on the matrix units, or else f32 multiply-adds."""
+def flops_per_second(device: Device, int8: bool = False) -> float:
+    """On the device's kernel path: f16 or 8-bit products on the matrix units, or else f32 multiply-adds."""
     if device.matrix:
-        return _on_matrix_units(device, device.matrix)
+        return _on_matrix_units(device, device.matrix, device.matrix.byte_k if int8 else None)
     grid, rounds, flops = _sized(device, 2.0 * _THREADS * _UNROLL * _CHAINS * 4)
     y = device.empty((grid * _THREADS, 4), "f32")
     params, given = {"rounds": rounds, "decay": 0.999, "gain": 0.3}, {"CHAINS": _CHAINS, "UNROLL": _UNROLL}
@@ -33,13 +33,15 @@ def flops_per_second(device: Device) -> float:
     )
 
 
-def _on_matrix_units(device: Device, matrix: MatrixShape) -> float:
-    grid, rounds, flops = _sized(device, 2.0 * _SUBGROUPS * _DOWN * _ACROSS * matrix.m * matrix.n * matrix.k)
+def _on_matrix_units(device: Device, matrix: MatrixShape, byte_k: int | None) -> float:
+    grid, rounds, flops = _sized(
+        device, 2.0 * _SUBGROUPS * _DOWN * _ACROSS * matrix.m * matrix.n * (byte_k or matrix.k)
+    )
     tensors = {
         "x": device.upload(np.random.default_rng(0).standard_normal((512, 8)).astype(np.float16)),
         "y": device.empty((grid * _SUBGROUPS * matrix.lanes, 4), "f32"),
     }
-    given = {"SUBGROUPS": _SUBGROUPS, "DOWN": _DOWN, "ACROSS": _ACROSS}
+    given = {"SUBGROUPS": _SUBGROUPS, "DOWN": _DOWN, "ACROSS": _ACROSS, "KIND": "Byte" if byte_k else ""}
     return flops / median_seconds(
         device, lambda: device.run("bench/matrix", (grid,), tensors, {"rounds": rounds}, given, flops=flops)
     )

@@ -17,18 +17,23 @@ from port.gpu.limits import Limits
 
 Row = dict[str, Any]
 
-_LIMITS = {"f16": 3e-3, "f32": 2e-5}  # relative L2, as `port verify` has for a stage by itself
+# Relative L2. The floats' are those of `port verify` for a stage by itself. A rounding to 8 bits costs up to 0.9%:
+# a product has two and attention three, which add in squares.
+_LIMITS = {"f16": 3e-3, "f32": 2e-5, "int8": 2e-2}
+_BYTE_UNITS = "int8 matrix"
 
 
 class KernelBench:
-    """Has a device for each kernel path. Matrix units take only f16, so at f32 there is only the portable one."""
+    """Has a device for each kernel path. Matrix units take no f32, so at f32 there is only the portable one."""
 
     def __init__(self, device: Device, precision: Precision) -> None:
         self.devices = {"portable": _without_matrix_units(device)}
-        if device.matrix and precision == "f16":
+        if device.matrix and precision != "f32":
             self.devices["matrix"] = device
         self.bandwidth = ceilings.bytes_per_second(self.devices["portable"])
         self.peak_flops = {path: ceilings.flops_per_second(each) for path, each in self.devices.items()}
+        if precision == "int8" and device.matrix and device.matrix.byte_k:
+            self.peak_flops[_BYTE_UNITS] = ceilings.flops_per_second(device, int8=True)
 
     def describe(self) -> Row:
         return {"bytes_per_second": self.bandwidth, "flops_per_second": self.peak_flops}
@@ -41,7 +46,7 @@ class KernelBench:
         for strategy in (strategy for strategy in problem.strategies if strategy.path in self.devices):
             row: Row = {"problem": problem.name, "strategy": strategy.name}
             row |= {"shapes": {name: tensor.shape for name, tensor in problem.inputs.items()}}
-            row |= {"flops": problem.flops, "bytes": problem.nbytes}
+            row |= {"flops": problem.flops, "bytes": problem.nbytes_of(strategy)}
             try:
                 row |= self._measure(problem, strategy, arrays, samples)
                 self.devices[strategy.path].trim()
@@ -53,7 +58,7 @@ class KernelBench:
     def _measure(self, problem: Problem, strategy: Strategy, arrays: Arrays, samples: Sequence[Sample]) -> Row:
         device = self.devices[strategy.path]
         run = strategy.prepare(device, arrays)
-        error, limit = _error(run(), samples), _LIMITS[problem.precision]
+        error, limit = _error(run(), samples), _LIMITS["int8" if strategy.quantized else problem.precision]
         if not error <= limit:
             return {
                 "failure": f"Its relative error is {error:.1e}, over the limit of {limit:.0e}, so it was not timed."
@@ -62,9 +67,14 @@ class KernelBench:
         return {
             "error": error,
             "seconds": seconds,
-            "flops_share": problem.flops / seconds / self.peak_flops[strategy.path],
-            "bandwidth_share": problem.nbytes / seconds / self.bandwidth,
+            "flops_share": problem.flops / seconds / self._ceiling(strategy),
+            "bandwidth_share": problem.nbytes_of(strategy) / seconds / self.bandwidth,
         }
+
+    def _ceiling(self, strategy: Strategy) -> float:
+        """Without matrix units for integers, bytes are widened and multiplied as floats are."""
+        on_bytes = strategy.quantized and strategy.path == "matrix" and _BYTE_UNITS in self.peak_flops
+        return self.peak_flops[_BYTE_UNITS if on_bytes else strategy.path]
 
 
 def _without_matrix_units(device: Device) -> Device:

@@ -43,11 +43,15 @@ def weight(shape: tuple[int, ...], dtype: DType) -> Input:
 
 
 class Strategy(NamedTuple):
-    """`prepare(device, arrays)` uploads and returns the call to time. The device is on the kernel path `path`."""
+    """`prepare(device, arrays)` uploads and returns the call to time. The device is on the kernel path `path`.
+
+    One whose products are in 8 bits names the inputs that it keeps so, as `quantized`.
+    """
 
     name: str
     path: str
     prepare: Callable[[Device, Arrays], Run]
+    quantized: tuple[str, ...] = ()
 
 
 def on_both_paths(prepare: Callable[[Device, Arrays], Run], prefix: str = "") -> list[Strategy]:
@@ -89,6 +93,11 @@ class Problem:
     def nbytes(self) -> int:
         """The least traffic: each input read once and each output written once."""
         return sum(tensor.nbytes for tensor in (*self.inputs.values(), *self.outputs))
+
+    def nbytes_of(self, strategy: Strategy) -> int:
+        """A quantised input takes a byte for each value, and an f32 scale for each row."""
+        kept = [self.inputs[name] for name in strategy.quantized]
+        return self.nbytes + sum(math.prod(x.shape[:-1]) * (x.shape[-1] + 4) - x.nbytes for x in kept)
 
     def draw(self) -> Arrays:
         return {name: tensor.draw(seed) for seed, (name, tensor) in enumerate(self.inputs.items())}

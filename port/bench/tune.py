@@ -20,6 +20,7 @@ from port.ops.tuning import tuning_of
 
 _SAMPLES = 3
 _AGREEMENT = 5e-3  # between two sets of tiles, which differ only in the order of rounding
+_AGREEMENT_INT8 = 3e-2  # there a last bit decides which way a value is rounded, so they differ as two roundings do
 _MARGIN = 0.98  # a tile must beat the default by more than timing noise
 _PROMPT_TOKENS = 80
 _CONDITION_CHANNELS = 20
@@ -60,8 +61,10 @@ def _workload(networks: Networks, clip: Clip, settings: Settings) -> Callable[[]
     return run
 
 
-def _agree(got: list[Array], expected: list[Array]) -> bool:
-    return all(np.linalg.norm(a - b) <= _AGREEMENT * np.linalg.norm(b) for a, b in zip(got, expected, strict=True))
+def _agree(got: list[Array], expected: list[Array], precision: Precision) -> bool:
+    limits = _AGREEMENT_INT8 if precision == "int8" else _AGREEMENT, _AGREEMENT  # the flow's, and the picture's
+    pairs = zip(got, expected, limits, strict=True)
+    return all(np.linalg.norm(a - b) <= limit * np.linalg.norm(b) for a, b, limit in pairs)
 
 
 def trials(
@@ -87,7 +90,7 @@ def trials(
         expected = expected or outputs
         measured = [Measured(key, tile, float(np.median([s[key] for s in samples]))) for key, tile in tried.items()]
         measured = [each for each in measured if each.seconds]  # some ran only once, and were cached
-        yield measured if _agree(outputs, expected) else []
+        yield measured if _agree(outputs, expected, precision) else []
 
 
 def fastest(defaults: list[Measured], others: list[Measured]) -> list[Measured]:

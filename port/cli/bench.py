@@ -11,7 +11,7 @@ from port.cli._memory import memory_option
 from port.cli._options import PATH, checkpoint_options, device_options
 from port.cli._scene import _area, _setting
 from port.cli._terminal import progress, result
-from port.config import Precision
+from port.config import Precision, float_type
 from port.errors import InputError
 
 if TYPE_CHECKING:
@@ -90,7 +90,13 @@ def command(
         check_writable(json_file)
     opened = open_device(device, runtime)
     torch_device = torch_device or ("cpu" if opened.is_cpu else "gpu")
-    run = _Run(opened, precision if opened.f16 else "f32", _TORCH_ROWS[torch_rows], torch_device, json_file)
+    run = _Run(
+        opened,
+        precision if opened.f16 or precision == "int8" else "f32",
+        _TORCH_ROWS[torch_rows],
+        torch_device,
+        json_file,
+    )
     result("{device} ({runtime}, {kernels} kernels, {precision})".format_map(run.describe()))
     if "e2e" in names:
         _bench_pipeline(run, **pipeline)
@@ -112,7 +118,8 @@ def _bench_kernels(run: _Run, names: list[str]) -> bool:
     from port.bench import catalogue, kernels, tables
 
     bench = kernels.KernelBench(run.device, run.precision)
-    problems = [catalogue.build_problem(name, run.precision, small=run.device.is_cpu) for name in names]
+    dtype = float_type(run.precision) if run.device.f16 else "f32"
+    problems = [catalogue.build_problem(name, dtype, run.device.is_cpu, run.precision == "int8") for name in names]
     report: dict[str, Any] = {"small_shapes": run.device.is_cpu, "ceilings": bench.describe(), "rows": []}
     try:
         with progress("Timing", len(problems) * (2 if run.torch_rows else 1), "problems") as advance:
