@@ -47,7 +47,7 @@ class Loader:
         return self.placement.weight(self._key(names[0]), self._joined(names))
 
     def quantized(self, *names: str) -> tuple[Quantized, Tensor]:
-        """`matrix` in 8 bits, and the balance for its inputs. A channel then counts for as much as it adds to the result."""
+        """`matrix` in 8 bits, and the balance for its inputs, which sizes each by what it adds to the result."""
         joined = self._joined(names)
         balance = column_lengths(joined)
         weight = quantize(joined, balance, inverse=True)

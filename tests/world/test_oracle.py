@@ -15,7 +15,7 @@ from tests.world.helpers import assert_reproduces
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("precision", ["f32", "f16", "int8"])
 @pytest.mark.parametrize("name", ["basic", "window"])
 def test_oracle_case(device, monkeypatch, tmp_path, name, precision):
     monkeypatch.setattr(world, "open_device", lambda *_: device)  # it is guarded, and its kernels are compiled
