@@ -56,8 +56,8 @@ def matrix_scan(
     device, (sequences, tokens, heads), (groups, states) = a.device, delta.shape, views["b"].shape[2:]
     width, chunks = views["x"].shape[2] // heads, ceil_div(tokens, tile.chunk)
     given = {"tile": tile, "STATES": tile.padded(states)}
-    sizes = {"states": states, "heads": heads, "groups": groups, "group_heads": heads // groups}
-    params = sizes | {"tokens": tokens, "chunks": chunks}
+    sizes = {"heads": heads, "groups": groups, "group_heads": heads // groups}
+    params = sizes | {"tokens": tokens, "chunks": chunks, "states": states}
 
     operands = {}
     for name in "bc":
@@ -78,7 +78,7 @@ def matrix_scan(
     grid = (chunks, groups * ceil_div(heads // groups, tile.heads), sequences)
     device.run("ssm/weights", grid, {**operands, "delta": delta, "a": a}, params, given, fixed=tuple(sizes))
 
-    sizes |= {"width": width, "blocks": ceil_div(width, tile.width)}
+    sizes |= {"states": states, "width": width, "blocks": ceil_div(width, tile.width)}
     device.run(
         "ssm/matrix",
         (heads * sizes["blocks"], sequences),
