@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from training.optimizer import Optimizer
@@ -65,7 +65,7 @@ def save(network: nn.Module, path: Path) -> None:
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise FloatingPointError(f"The weights are no longer finite; {path} is left as it was. Lower the rate.")
     partial = path.with_name(f".{path.name}.tmp")
-    save_file(weights, partial)
+    partial.write_bytes(serialise(weights))
     partial.replace(path)
 
 
