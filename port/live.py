@@ -149,7 +149,7 @@ def described(networks: Networks, start: Start, settings: Settings, seed: int, p
     return Description(
         checkpoint=networks.checkpoint.name,
         fingerprint=networks.checkpoint.fingerprint,
-        precision=_precision(networks),
+        precision=networks.precision,
         platform=_platform(networks.device),
         tiles=dict(tuning_of(networks.device).choices),
         settings=settings,
@@ -171,19 +171,15 @@ def adopted(saved: Description, networks: Networks, path: Path) -> Description:
             f"{path} was saved with the checkpoint {saved.checkpoint} ({saved.fingerprint[:8]}), and this is "
             f"{checkpoint.name} ({checkpoint.fingerprint[:8]}). Resume it with the one that it was saved with."
         )
-    if saved.precision != _precision(networks):
+    if saved.precision != networks.precision:
         raise InputError(
-            f"{path} was saved in {saved.precision}, and this world runs in {_precision(networks)}. "
+            f"{path} was saved in {saved.precision}, and this world runs in {networks.precision}. "
             f"Resume it with precision={saved.precision!r}, on a device that has it."
         )
     if saved.platform == platform:
         return saved
     logger.warning("%s was saved by %s, and this is %s: rounding may differ.", path, saved.platform, platform)
     return replace(saved, platform=platform, tiles=dict(tuning_of(networks.device).choices))
-
-
-def _precision(networks: Networks) -> str:
-    return networks.precision
 
 
 def _platform(device: Device) -> str:
