@@ -83,6 +83,7 @@ def command(
     from port.inputs.scene import find_image
     from port.play.access import listen
     from port.play.session import Game, frame_size
+    from port.play.starts import remembering
     from port.world import World
 
     if save_dir:
@@ -106,7 +107,8 @@ def command(
             lens = _lens(flags, example, aspect=picture.shape[1] / picture.shape[0])
             return world.live(picture, prompt, settings, seed=flags.seed, intrinsics=lens)
 
-        _serve(Game(opened.name, begin, settings, picture, prompt), model, listener, save_dir or Path())
+        with remembering(begin, world.resume) as start:
+            _serve(Game(opened.name, start, settings, picture, prompt), model, listener, save_dir or Path())
 
 
 def _prompt(flags: SceneFlags, example: Path | None) -> str:

@@ -21,7 +21,7 @@ from tests.cli.harness import picture
 
 SETTINGS = Settings(max_area=128 * 80, chunk_size=2)
 PICTURE = picture(80, 128)
-PATIENCE = 120  # seconds: only a failing test waits so long
+PATIENCE = 300  # seconds: only a failing test waits so long
 
 
 def png(height=80, width=128):

@@ -33,6 +33,13 @@ CanvasRenderingContext2D.prototype.drawImage = function (...args) {
   shown.push(this.getImageData(0, 0, this.canvas.width, this.canvas.height));
 };
 """
+MOVE_ONCE_CAPTURED = """
+// Headless Chromium has no movement to report for a captured mouse.
+document.addEventListener("pointerlockchange", () => {
+  document.pointerLockElement?.dispatchEvent(new PointerEvent("pointermove", { movementX: -150 }));
+  document.exitPointerLock();
+});
+"""
 AS_TEXT = "shown.map(({ height, width, data }) => [height, width, data.join()])"
 
 expect.set_options(timeout=1000 * PATIENCE)
@@ -172,9 +179,8 @@ def test_the_mouse_turns_the_camera_when_dragged_or_captured(visit, server):
     page.mouse.up()
     page.mouse.move(300, 200)
     until(lambda: np.allclose(bearing(server), [8, 4], atol=0.01))
+    page.evaluate(MOVE_ONCE_CAPTURED)
     page.mouse.dblclick(300, 200)
-    until(lambda: page.evaluate("document.pointerLockElement !== null"))
-    page.evaluate("view.dispatchEvent(new PointerEvent('pointermove', {movementX: -150}))")  # headless, it reports none
     until(lambda: np.allclose(bearing(server), [-4, 4], atol=0.01))
 
 

@@ -3,18 +3,20 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from port import Settings, World
+from port.play.steering import TAP_SECONDS
 from tests.cli.harness import picture, read_video, run
+from tests.live.helpers import CHECKPOINT as NO_EXAMPLE
+from tests.live.helpers import PROMPT, SETTINGS
 from tests.play.client import client_of
 from tests.play.harness import PATIENCE, png
 
-NO_EXAMPLE = Path(__file__).parents[1] / "checkpoint" / "format-1"
 NEVER_ENDING_CHUNK = """
 import time
 from port.cli import main
@@ -22,6 +24,9 @@ from port.world import World
 from tests.play.harness import Panorama
 
 class Stuck(Panorama):
+    def save(self, path):
+        path.touch()
+
     def step(self, *, poses):
         if self.index:
             print("stuck", flush=True)
@@ -49,25 +54,31 @@ def playing(program, folder, *flags):
 
 
 def test_it_shows_what_the_python_api_gives_and_a_kill_keeps_the_recording(tmp_path, portable_device):
-    flags = ["--runtime", "wgpu", "--max-area", "32*32", "--chunk-size", 1, "--window", 2, "--sink", 1, "--seed", 3]
-    with playing(["-m", "port"], tmp_path, *flags, "--prompt", "a road") as (process, client):
+    """The model and the sizes are those of the live world's tests, whose compiled kernels the driver keeps."""
+    sizes = {name: getattr(SETTINGS, name) for name in ["max_area", "chunk_size", "window", "sink"]}
+    flags = ["--runtime=wgpu", "--seed=3", *(f"--{name.replace('_', '-')}={size}" for name, size in sizes.items())]
+    with playing(["-m", "port"], tmp_path, *flags, "--prompt", PROMPT) as (process, client):
         stream = client.connect()
         assert stream.wait(bool)["status"] == "empty"
-        assert client.upload(png(40, 40))[0] == 204
         stream.send("keys", keys="wl")
         stream.send("record", on=True)
+        stream.wait(lambda state: state["recording"])
+        time.sleep(TAP_SECONDS)  # so that the keys count as held
+        assert client.upload(png(16, 32))[0] == 204
         shown = [stream.more(), stream.more()]
+        stream.send("reset")
+        assert np.array_equal(np.concatenate([stream.more(), stream.more()]), np.concatenate(shown))
         process.send_signal(signal.SIGTERM)
         assert stream.close_code() == 1001
         out, errors = process.communicate(timeout=PATIENCE)
     [video] = tmp_path.iterdir()
     assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
-    assert f"Wrote {video}: 5 frames" in out
-    assert read_video(video).shape == (5, 32, 32, 3)
+    assert f"Wrote {video}: 26 frames" in out
+    assert read_video(video).shape == (26, 16, 32, 3)
 
-    settings = Settings(max_area=32 * 32, chunk_size=1, window=2, sink=1)
-    live = World(NO_EXAMPLE, device=portable_device).live(picture(40, 40), "a road", settings, seed=3)
-    assert np.array_equal(np.concatenate(shown), np.concatenate([live.step().frames, live.step("wl-4").frames]))
+    settings = Settings(**sizes)
+    live = World(NO_EXAMPLE, device=portable_device).live(picture(16, 32), PROMPT, settings, seed=3)
+    assert np.array_equal(np.concatenate(shown), np.concatenate([live.step(f"wl-{n}").frames for n in (4, 8)]))
 
 
 def test_an_interrupt_does_not_wait_for_a_slow_chunk(tmp_path):

@@ -54,7 +54,7 @@ export function steer(view, buttons, send) {
   }
   addEventListener("contextmenu", (event) => event.defaultPrevented || liftAll());
 
-  const look = (x, y) => send({ type: "look", right: x * DEGREES_PER_PIXEL, up: -y * DEGREES_PER_PIXEL });
+  const look = (x, y) => (x || y) && send({ type: "look", right: x * DEGREES_PER_PIXEL, up: -y * DEGREES_PER_PIXEL });
   let dragged = null;
   view.addEventListener("pointerdown", (event) => {
     if (event.button !== 0 || document.pointerLockElement) return;

@@ -68,6 +68,7 @@ function render() {
   ui.curtain.hidden = !message;
   ui.curtain.classList.toggle("failed", open && state.status === "failed");
   write(ui.message, message);
+  ui.patience.hidden = !(player.playing && state.status === "starting");
   ui.remedy.hidden = !label;
   write(ui.remedy, label);
   ui.remedy.onclick = action;
