@@ -1,4 +1,4 @@
-"""The 8-bit strategies, as the DiT runs them. Weights and cache are quantised beforehand; the input is timed with it."""
+"""The 8-bit strategies, as the DiT runs them. Weights and cache are quantised beforehand, the input in the time."""
 
 from dataclasses import replace
 

@@ -44,6 +44,7 @@ class Golden:
     order: int
     array: np.ndarray
     limits: Mapping[str, Mapping[str, Limit]]
+    f16_noise: Mapping[str, Limit] = field(default_factory=dict)  # by mode, as measured
 
     @property
     def name(self) -> str:

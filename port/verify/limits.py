@@ -30,14 +30,20 @@ class Limit:
     def at_least(self, other: "Limit") -> "Limit":
         return Limit(max(self.l2, other.l2), max(self.worst, other.worst))
 
+    def times(self, factor: float) -> "Limit":
+        return Limit(factor * self.l2, factor * self.worst)
+
 
 EXACT = Limit(0.0, 0.0)
 
 
+def from_l2(l2: float) -> Limit:
+    return Limit(l2, _WORST_OVER_L2 * l2)
+
+
 def nominal(precision: str, mode: str = "isolated") -> Limit:
     """The limit of a tensor whose noise was not measured."""
-    l2 = _NOMINAL[mode][precision]
-    return Limit(l2, _WORST_OVER_L2 * l2)
+    return from_l2(_NOMINAL[mode][precision])
 
 
 def earned(noise: tuple[float, float], precision: str, mode: str) -> Limit:
@@ -57,4 +63,4 @@ def for_video(noise: tuple[float, float], precision: str, rms: float) -> Limit:
 
 def for_bf16(f16: Limit) -> Limit:
     """bf16 has three bits fewer."""
-    return Limit(_BF16_OVER_F16 * f16.l2, _BF16_OVER_F16 * f16.worst)
+    return f16.times(_BF16_OVER_F16)

@@ -28,7 +28,8 @@ def open_dump(path: str | Path, *, check: bool = True) -> Dump:
         calls = _link_calls(manifest["calls"])
         for order, entry in enumerate(manifest["tensors"].values()):
             call, slot = calls[entry["call"]], _typed(entry["slot"], str)
-            call.tensors[slot] = Golden(call, slot, order, arrays[entry["key"]], _limits(entry["limits"]))
+            noise = {mode: _limit(*pairs["f16"]) for mode, pairs in entry.get("noise", {}).items() if "f16" in pairs}
+            call.tensors[slot] = Golden(call, slot, order, arrays[entry["key"]], _limits(entry["limits"]), noise)
         peaks = {name: float(peak) for name, peak in manifest["peaks"].items()}
         return Dump(path, calls, peaks, _typed(manifest["model"], dict), _typed(manifest["run"], dict))
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from port.config import Precision
+from port.config import Float
 from port.errors import GoldenError, InputError
 from port.gpu import Tensor
 from port.gpu.tensor import NUMPY
@@ -35,9 +35,9 @@ class Replay:
     `precision` is the one that the port computes in, and chooses the limits.
     """
 
-    def __init__(self, goldens: str | Path, precision: Precision = "f16") -> None:
+    def __init__(self, goldens: str | Path, precision: Float = "f16") -> None:
         if precision not in ("f16", "f32"):
-            raise InputError(f"There is no precision {precision!r}; choose f16 or f32.")
+            raise InputError(f"A Replay has no limits for the precision {precision!r}; choose f16 or f32.")
         self._dump, self._precision = open_dump(goldens), precision
         self._report = Report({"goldens": str(goldens), "precision": precision}, headroom=Headroom.of(self._dump))
         self._counts: Counter[str] = Counter()

@@ -46,7 +46,7 @@ def _run(session: Session, stage: AnyStage, outcome: StageResult) -> None:
         module = check.module or check.golden.call.module
         if not session.wants(module):
             continue
-        limit = check.limit or check.golden.limit(session.target.precision, check.mode)
+        limit = check.limit or session.limit(check.golden, check.mode, module)
         result = Result(check.golden, module, check.mode, limit, None, label=check.label)
         # A race shows as a second run that differs. Only the first failure is worth replaying the stage for.
         again = partial(_again, session, stage, place) if check.mode == "isolated" and not outcome.explained else None

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property, reduce
+from functools import cached_property
 
 from port.checkpoint import Checkpoint, open_checkpoint
-from port.config import Precision, Settings
+from port.config import Precision, Settings, float_type
 from port.errors import CheckpointError, GoldenError, InputError, PortError
 from port.gpu import Device, Tensor, open_device
 from port.inputs.clip import check_settings
@@ -14,8 +14,9 @@ from port.models.block import Block
 from port.models.loader import Loader
 from port.models.monitor import Monitor
 from port.models.simulation import Networks
+from port.verify import int8
 from port.verify.dump import Call, Dump, Golden
-from port.verify.limits import Limit, nominal
+from port.verify.limits import Limit, Mode, nominal
 from port.verify.patterns import matcher, with_contents
 from port.verify.reader import damaged
 from port.verify.stage import AnyStage, Check, ModelStage, Target
@@ -66,7 +67,7 @@ class Session:
 
     @cached_property
     def networks(self) -> Networks:
-        return Networks(self.checkpoint, self.target.device, self.target.precision, self.tap)
+        return Networks(self.checkpoint, self.target.device, self.target.run_precision, self.tap)
 
     @cached_property
     def settings(self) -> Settings:
@@ -123,10 +124,19 @@ class Session:
         """The call of another module in the same pass through the network, if it is stored."""
         return self.dump.call(module, call.index)
 
-    def limit_over(self, *goldens: Golden) -> Limit:
+    def rounds_to_int8(self, module: str, mode: Mode = "isolated") -> bool:
+        return self.target.int8 and int8.reaches(module, mode)
+
+    def limit(self, golden: Golden, mode: Mode = "isolated", module: str | None = None) -> Limit:
+        """`module` is the one that computes the tensor, if not the golden's own."""
+        limit = golden.limit(self.target.precision, mode)
+        quantized = self.rounds_to_int8(module or golden.call.module, mode)
+        return limit.at_least(int8.limit(golden, mode)) if quantized else limit
+
+    def limit_over(self, golden: Golden, mode: Mode = "isolated") -> Limit:
         """For a kernel that fuses several modules, whose noise was measured only one by one."""
-        limits = (golden.limit(self.target.precision) for golden in goldens)
-        return reduce(Limit.at_least, limits, nominal(self.target.precision))
+        least = int8.nominal(mode) if self.rounds_to_int8(golden.call.module, mode) else None
+        return self.limit(golden, mode).at_least(least or nominal(self.target.precision, mode))
 
     def _concerns(self, call: Call) -> bool:
         """Kernels fuse modules of one block, so a block is replayed for any module in it; the runner drops the rest."""
@@ -167,7 +177,7 @@ def open_session(
 
 def open_target(device: str | None, runtime: str, precision: Precision) -> Target:
     opened = open_device(device, runtime, guarded=True)
-    return Target(opened, precision if opened.f16 else "f32")
+    return Target(opened, float_type(precision) if opened.f16 else "f32", int8=precision == "int8")
 
 
 def _open_checkpoint_of(dump: Dump, source: str | None, assets: str | None) -> Checkpoint:

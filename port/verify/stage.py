@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from port.config import Precision
+from port.config import Float, Precision
 from port.errors import GoldenError
 from port.gpu import Device, Tensor
 from port.verify.dump import Call, Dump, Golden
@@ -22,10 +22,16 @@ _TAIL = 512
 
 @dataclass(frozen=True)
 class Target:
-    """The device under test. `precision` is also the type of the operands of products."""
+    """The device under test. `precision` is the type of the operands of products that `int8` does not quantise."""
 
     device: Device
-    precision: Precision
+    precision: Float
+    int8: bool = False
+
+    @property
+    def run_precision(self) -> Precision:
+        """As `--precision` names it."""
+        return "int8" if self.int8 else self.precision
 
     def operand(self, array: np.ndarray) -> Tensor:
         """Uploads in f16 or f32, as the precision says."""
@@ -36,7 +42,7 @@ class Target:
 
     def describe(self) -> dict[str, str]:
         adapter, kernels = self.device.adapter, self.device.kernels
-        return {"device": f"{adapter.name} ({adapter.runtime}, {kernels} kernels)", "precision": self.precision}
+        return {"device": f"{adapter.name} ({adapter.runtime}, {kernels} kernels)", "precision": self.run_precision}
 
     def _upload(self, array: np.ndarray, dtype: type[np.floating]) -> Tensor:
         """Behind the values lies another NaN than the guards'.
@@ -59,7 +65,7 @@ class Case:
     name: str
     inputs: Callable[[np.random.Generator], Mapping[str, np.ndarray]]
     params: Mapping[str, Any] = field(default_factory=dict)
-    precision: Precision | None = None
+    precision: Float | None = None
     limit: Limit | None = None
 
     def draw(self, seed: int = 0) -> Mapping[str, np.ndarray]:

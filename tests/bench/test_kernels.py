@@ -52,6 +52,18 @@ def test_a_wrong_or_broken_strategy_is_not_timed_and_spares_the_others(device):
     assert "(scaled) failed. Its relative error is" in text
 
 
+@pytest.mark.portable
+def test_int8_adds_strategies_that_are_checked_and_timed(on_cpu, portable_device):
+    bench, names = KernelBench(portable_device, "int8"), ["linear/projection", "attention/self"]
+    for problem in (catalogue.build_problem(name, "f16", small=True, int8=True) for name in names):
+        problem = dataclasses.replace(problem, strategies=problem.strategies[-1:])
+        (row,) = bench.rows(problem)
+        assert row["strategy"] == "int8, portable"
+        assert 3e-3 < row["error"] < 2e-2
+        assert row["seconds"] > 0
+        assert row["bytes"] < problem.nbytes
+
+
 def test_costs_are_those_of_the_standard_chunk():
     attention = catalogue.build_problem("attention/self", "f16", small=False)
     assert 30 * attention.flops == pytest.approx(30.18e12, rel=1e-3)  # one call of the DiT, in docs/model.md

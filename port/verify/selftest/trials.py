@@ -10,7 +10,7 @@ from port.errors import InputError
 from port.verify.dump import Dump
 from port.verify.results import Report
 from port.verify.runner import verify
-from port.verify.selftest import kernel_faults, model_faults
+from port.verify.selftest import int8_faults, kernel_faults, model_faults
 from port.verify.selftest.model import QUICK_STAGES, STAGES, seeded_run
 from port.verify.selftest.outcomes import Finding, Trial
 from port.verify.selftest.planting import Fault, StaleFaultError
@@ -36,11 +36,12 @@ def choose_stages(names: Sequence[str]) -> list[ModelStage]:
 def run_trials(target: Target, chosen: Sequence[ModelStage] = ()) -> Iterator[Trial]:
     """`chosen` stages have their own faults planted, and run on every seed. With none, the slow ones run on the first.
 
-    The seeds come last, so that they also show that every fault was taken out again.
+    The seeds come last, so that they also show that every fault was taken out again. At int8 the faults are those
+    of the 8-bit path: some of the others are finer than its rounding.
     """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         first = seeded_run(SEEDS[0], STAGES, Path(scratch) / "faults")
-        for fault in FAULTS:
+        for fault in int8_faults.FAULTS if target.int8 else FAULTS:
             if any(stage.name == fault.stage for stage in chosen or STAGES):
                 yield try_fault(fault, target, *first)
         for seed in SEEDS:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from port.models.cache import KVCache
-from port.ops.attention import attention as attend
-from port.verify.dump import Call
-from port.verify.limits import Mode, nominal
+from port.models.cache import ByteCache, KVCache
+from port.verify import int8
+from port.verify.dump import Call, Golden
+from port.verify.limits import Limit, Mode
 from port.verify.session import Session
 from port.verify.stage import Check
 from port.verify.stages.common import leaf, rows, side_by_side
@@ -28,7 +28,8 @@ def _rope(session: Session, call: Call) -> Iterator[Check]:
     runs = cache.runs(step.positions.first_frame, step.positions.grid[0])
     k = np.concatenate([cache.read(kept)[0].numpy() for _, kept in runs])
     turned = step[f"{path}.rope_k"].output
-    yield Check(turned, k, limit=session.limit_over(turned))
+    limit = int8.ONE_ROUNDING if session.target.int8 else session.limit_over(turned)
+    yield Check(turned, k, limit=_held(limit, cache, "keys", turned))
 
 
 def attention(session: Session) -> Iterator[Check]:
@@ -40,8 +41,9 @@ def _attention(session: Session, call: Call) -> Iterator[Check]:
     layer = session.block(path).self_attn
     yield from side_by_side(session, [step.get(f"{path}.{name}") for name in "qkv"], layer.qkv)
     if kernel := step.get(f"{path}.attend"):
-        q, k, v = (operand(golden.array) for golden in kernel.inputs)
-        yield Check(kernel.output, attend(q, k, v))
+        whole = step.golden_cache(kernel)
+        limit = _held(session.limit(kernel.output), whole, "values", kernel.inputs[2])
+        yield Check(kernel.output, whole.attend(operand(kernel.input.array), step.end_frame), limit=limit)
     yield from leaf(session, step.get(f"{path}.o"), layer.o)
     cache = step.cache(path)
     yield Check(call.output, layer(operand(rows(step[f"{path}.q"].input)), step.positions, cache))
@@ -51,8 +53,16 @@ def _attention(session: Session, call: Call) -> Iterator[Check]:
 def cache_contents(step: Pass, path: str, cache: KVCache, mode: Mode) -> Iterator[Check]:
     """What the cache holds after a pass, against the keys and values that the reference attended to."""
     if kernel := step.get(f"{path}.attend"):
-        precision = step.session.target.precision
         held = zip(kernel.inputs[1:], cache.read(cache.visible(step.end_frame)), ("keys", "values"), strict=True)
         for golden, got, what in held:
-            limit = golden.limit(precision, mode).at_least(nominal(precision, mode))
+            limit = step.session.limit_over(golden, mode)
+            if step.session.target.int8 and (product := step.get(f"{path}.{what[0]}")):
+                # The cache's own noise was measured with the earlier chunks' entries exact.
+                limit = limit.at_least(step.session.limit(product.output, mode))
+            limit = _held(limit, cache, what, golden)
             yield Check(golden, got, mode=mode, limit=limit, label=f"cached {what}", module=path)
+
+
+def _held(limit: Limit, cache: KVCache, what: str, golden: Golden) -> Limit:
+    """The limit once the golden keys or values have been through this cache."""
+    return int8.in_cache(limit, golden, getattr(cache.balances, what)) if isinstance(cache, ByteCache) else limit

@@ -57,6 +57,8 @@ def _scale_and_shift(session: Session, call: Call) -> Iterator[Check]:
     film = camera(session.target.operand(rows(call.input)))
     for place, layer in enumerate(layers):
         limit = session.limit_over(layer.output)
+        if session.target.int8:  # of three products, which the noise from the start of the pass includes
+            limit = limit.at_least(session.limit(layer.output, "accumulated"))
         yield Check(layer.output, film, partial(columns, place, 2), limit=limit, label="from the camera")
 
 
@@ -80,9 +82,13 @@ def _cross_attention(session: Session, call: Call) -> Iterator[Check]:
     text = step.text(path)
     if attend := step.get(f"{path}.attend"):
         for golden, got in zip(attend.inputs[1:], (text.k, text.v), strict=True):
-            yield Check(golden, got, repeat_last_row(golden), label="text cache", module=path)
+            if session.target.int8:  # a row's error goes by its own size, and the padding would set the tensor's
+                yield Check(golden, got, label="text cache", module=path, rows=got.size // golden.array.shape[-1])
+            else:
+                yield Check(golden, got, repeat_last_row(golden), label="text cache", module=path)
     got = layer(session.target.operand(rows(step[f"{path}.q"].input)), text)
-    yield Check(call.output, got, limit=session.limit_over(call.output))
+    # Its noise was measured on cached keys and values, rounded once. At int8 each is a product, with two roundings.
+    yield Check(call.output, got, limit=session.limit_over(call.output).times(2**0.5 if session.target.int8 else 1))
 
 
 def ffn(session: Session) -> Iterator[Check]:

@@ -64,7 +64,7 @@ def rollout(session: Session) -> Iterator[Check]:
     image, poses, intrinsics, noise = (
         session.dump.tensors[f"inputs@0.out.{name}"].array for name in ("image", "poses", "intrinsics", "noise")
     )
-    world = World(session.checkpoint, device=session.target.device, precision=session.target.precision)
+    world = World(session.checkpoint, device=session.target.device, precision=session.target.run_precision)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder) / "noise.safetensors"
         write_tensors(file, {"initial": np.concatenate(noise[:, 0], axis=1), "renoise": noise[:, 1:]})

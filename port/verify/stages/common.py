@@ -7,6 +7,7 @@ import numpy as np
 
 from port.gpu import Tensor
 from port.models.layers import Linear, Mlp
+from port.verify import int8
 from port.verify.dump import Call, Golden
 from port.verify.session import Session
 from port.verify.stage import Check
@@ -53,5 +54,6 @@ def mlp_leaves(
     if first and second:
         upload = session.target.f32 if f32 else session.target.operand
         hidden = mlp.first(upload(rows(first.input)), activation=mlp.activation)
-        yield Check(second.input, hidden, limit=session.limit_over(first.output), module=first.module)
+        gain = int8.gain(first.output, second.input) if session.rounds_to_int8(first.module) else 1
+        yield Check(second.input, hidden, limit=session.limit_over(first.output).times(gain), module=first.module)
     yield from leaf(session, second, mlp.second, f32)

@@ -106,18 +106,25 @@ class Pass:
         _, *state = self[f"{block_of(module)}.ssm"].inputs
         return MixerState(*(self.session.target.f32(golden.array) for golden in state))
 
+    def golden_cache(self, attend: Call) -> KVCache:
+        """Holds the keys and values that this call of the attention kernel was given."""
+        target, cache = self.session.target, self.empty_cache(attend.module)
+        with cache.writing(cache.visible(self.end_frame)) as held:
+            for tensor, golden in zip(held, attend.inputs[1:], strict=True):
+                target.device.copy(target.operand(golden.array), tensor)
+        return cache
+
     def cache(self, module: str) -> KVCache:
         """The block's cache as this pass finds it: the golden one, or else built from the earlier clean passes."""
-        path, target, cache = f"{block_of(module)}.self_attn", self.session.target, self.empty_cache(module)
+        path, target = f"{block_of(module)}.self_attn", self.session.target
         if attend := self.get(f"{path}.attend"):
-            with cache.writing(cache.visible(self.end_frame)) as held:
-                for tensor, golden in zip(held, attend.inputs[1:], strict=True):
-                    target.device.copy(target.operand(golden.array), tensor)
+            cache = self.golden_cache(attend)
             for _, kept in cache.runs(self.positions.first_frame, self.positions.grid[0]):
                 with cache.writing(kept) as own:
                     for tensor in own:  # the port must write this chunk's entries itself
                         target.device.copy(target.operand(np.full(tensor.shape, np.nan, np.float32)), tensor)
             return cache
+        cache = self.empty_cache(module)
         for earlier in self.earlier_clean_passes:
             x = target.operand(rows(earlier[f"{path}.q"].input))
             self.session.block(module).self_attn.remember(x, earlier.positions, cache)
