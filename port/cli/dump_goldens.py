@@ -76,8 +76,6 @@ def _model_run(
     from port.inputs.scene import read_case
     from port.verify.dumping import ModelRun
 
-    if flags.actions is not None:
-        raise click.UsageError("A dump cannot hold --actions. Give --camera.")
     ported = open_if_ported(source, assets)
     scene = flags.scene(case or (ported and ported.example) or open_checkpoint().example)
     checkpoint = ported or open_checkpoint(source, assets)

@@ -9,7 +9,7 @@ import numpy as np
 
 from port.checkpoint import Checkpoint
 from port.config import Settings
-from port.inputs.clip import plan_clip
+from port.inputs.actions import ActionPath, action_poses
 from port.inputs.noise import SeededNoise, read_noise
 from port.inputs.prompt import tokenize
 from port.inputs.scene import Scene
@@ -70,7 +70,11 @@ def _record_model(
     writer: DumpWriter, run: ModelRun, needed: Callable[[str], bool], seed: int, say: Callable[[str], None]
 ) -> None:
     checkpoint, scene, settings, camera = run.checkpoint, run.scene, run.settings, run.scene.camera
-    clip = plan_clip(scene.image.shape[0], scene.image.shape[1], len(camera.poses), settings)
+    clip, moves = scene.clip(settings), None
+    if isinstance(camera, ActionPath):
+        camera = camera.lasting(clip.frames)
+        moves = action_poses(camera.actions, clip.latent_frames)
+        writer.run["actions"] = ["".join(sorted(keys)) for keys in camera.actions]
     noise = read_noise(run.noise, clip, settings) if run.noise else SeededNoise(seed, clip, settings)
     sample = Sample.choose(checkpoint.config, clip, settings, run.blocks, run.chunks, run.steps)
     token_ids = tokenize(scene.prompt, checkpoint.tokenizer)
@@ -92,7 +96,7 @@ def _record_model(
         vae_frames=VAE_FRAMES,
         largest_state=_LARGEST_STATE,
     )
-    inputs = Inputs.prepare(scene.image, token_ids, camera.poses, camera.intrinsics, settings)
+    inputs = Inputs.prepare(scene.image, token_ids, camera.poses, camera.intrinsics, settings, moves)
     draws = np.stack([noise.chunk(index) for index in range(clip.latent_frames // settings.chunk_size)])
     given = {"image": scene.image, "poses": camera.poses, "intrinsics": camera.intrinsics, "noise": draws}
     writer.peaks = GoldenRun(Reference(checkpoint, device), inputs, writer, plan, say).run(given, draws.__getitem__)

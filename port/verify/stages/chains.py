@@ -68,7 +68,11 @@ def rollout(session: Session) -> Iterator[Check]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder) / "noise.safetensors"
         write_tensors(file, {"initial": np.concatenate(noise[:, 0], axis=1), "renoise": noise[:, 1:]})
-        path, prompt = CameraPath(poses, intrinsics), session.dump.run["prompt"]
-        for call, chunk in zip(calls, world.rollout(image, prompt, path, session.settings, noise=file), strict=True):
+        prompt, actions, settings = session.dump.run["prompt"], session.dump.run.get("actions"), session.settings
+        if actions is None:
+            chunks = world.rollout(image, prompt, CameraPath(poses, intrinsics), settings, noise=file)
+        else:
+            chunks = world.rollout(image, prompt, None, settings, noise=file, actions=actions, intrinsics=intrinsics)
+        for call, chunk in zip(calls, chunks, strict=True):
             yield Check(call.tensors["out.latents"], chunk.latents, mode="accumulated")
             yield Check(call.tensors["out.video"], chunk.frames, mode="accumulated")
