@@ -26,15 +26,18 @@ fn top_of(first: vec4f, second: vec4f) -> f32 {
 // As integers, which is one instruction. The values are not negative.
 fn subgroup_top(value: f32) -> f32 { return bitcast<f32>(subgroupMax(bitcast<u32>(value))); }
 
-// Rounded by its bits: a compiler may drop a conversion to f16 and back.
-fn high_half(four: vec4f) -> vec4f { return bitcast<vec4f>((bitcast<vec4u>(four) + 0x1000u) & vec4u(0xffffe000u)); }
+// Cut by its bits: a compiler may drop a conversion to f16 and back. Rounding one operand of a product to the nearest is
+// enough to leave low * low without a bias.
+fn high_half(four: vec4f, nearest: bool) -> vec4f {
+    return bitcast<vec4f>((bitcast<vec4u>(four) + select(0u, 0x1000u, nearest)) & vec4u(0xffffe000u));
+}
 
 fn pack8(first: vec4f, second: vec4f) -> vec4u {
     return vec4u(pack2x16float(first.xy), pack2x16float(first.zw), pack2x16float(second.xy), pack2x16float(second.zw));
 }
 
-fn halve(first: vec4f, second: vec4f) -> Halves {
-    let high = array(high_half(first), high_half(second));
+fn halve(first: vec4f, second: vec4f, nearest: bool) -> Halves {
+    let high = array(high_half(first, nearest), high_half(second, nearest));
     return Halves(pack8(high[0], high[1]), pack8(first - high[0], second - high[1]));
 }
 

@@ -23,17 +23,6 @@ var<storage, read> a: array<f32>;
 var<storage, read_write> factors: array<vec4f>;
 {% endif %}
 
-// log(1 + e) = 2 atanh(e / (2 + e)), as a series: a GPU's log is too coarse near 1 for the small steps of Mamba.
-fn softplus(v: f32) -> f32 {
-    let e = exp(-abs(v));
-    let s = e / (2.0 + e);
-    var series = 0.0;
-{% for n in range(15, 0, -2) %}
-    series = series * s * s + 2.0 / {{ n }}.0;
-{% endfor %}
-    return max(v, 0.0) + s * series;
-}
-
 @compute @workgroup_size(32)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     let head = id.x;

@@ -1,14 +1,15 @@
 // How much each token of a chunk gives to each later one and to the state, for the scan on the matrix units.
 //
-// Contract  With decay(t, u) the product of exp(delta * a) over the tokens after u up to t,
+// Contract  With delta = softplus(dt + bias), and decay(t, u) the product of exp(delta * a) over the tokens in (u, t],
 //             unit * weights[t, u] = c[t] . b[u] * decay(t, u) for u <= t, and 0 above the diagonal;
 //             factors[t] = (delta * unit, delta * decay(last, t) * b's unit, decay(t, -1) * c's unit, decay(last, -1)).
-// Layout    b, c, b_units, c_units: from operand.wgsl, b transposed. delta: [sequences, tokens, heads]. a: [heads].
+// Layout    b, c, units: from operands.wgsl. dt: a view [sequences, tokens, heads]. bias (optional), a: [heads].
 //           factors: [sequences, heads, chunks, CHUNK]. weights: [sequences, heads, chunks] lower triangles of halves.
 // Tile      A workgroup finds c . b for one chunk, and serves HEADS heads of its group with it.
 //           Grid: (chunks, groups * ceil(heads of a group / HEADS), sequences).
 // Given     tile; STATES.
 {% import "common/fragments.wgsl" as fragments with context %}
+{% import "ssm/view.wgsl" as view %}
 {% include "common/matrix.wgsl" %}
 {% include "ssm/halves.wgsl" %}
 {% include "ssm/decay.wgsl" %}
@@ -16,19 +17,21 @@ const HEADS = {{ tile.heads }}u;
 const EACH = (32u * TRIANGLE + THREADS - 1u) / THREADS;
 const LOG2_E = 1.4426950408889634;
 
-struct Params { tokens: u32, chunks: u32, heads: u32, groups: u32, group_heads: u32 }
+struct Params { {{ view.fields("dt") }} tokens: u32, chunks: u32, heads: u32, groups: u32, group_heads: u32 }
 var<uniform> p: Params;
 var<storage, read> b: array<vec4u>;
 var<storage, read> c: array<vec4u>;
-var<storage, read> b_units: array<f32>;
-var<storage, read> c_units: array<f32>;
-var<storage, read> delta: array<f32>;
+var<storage, read> units: array<vec2f>;
+var<storage, read> dt: array<f32>;
+{% if type.bias %}
+var<storage, read> bias: array<f32>;
+{% endif %}
 var<storage, read> a: array<f32>;
 var<storage, read_write> weights: array<vec4u>;
 var<storage, read_write> factors: array<vec4f>;
 
-// First the products c . b, in f32; then each head's running sums of delta * a, two tokens a vector.
-const SUMS_PITCH = CHUNK / 2u + 1u;
+// First the products c . b, in f32; then each head's running sums of delta * a, and its delta, two and four tokens a vector.
+const SUMS_PITCH = CHUNK * 3u / 4u + 1u;
 var<workgroup> staged: array<vec4u, max(64u * TRIANGLE, HEADS * SUMS_PITCH)>;
 var<workgroup> tops: array<f32, SUBGROUPS>;
 
@@ -51,7 +54,8 @@ fn decays4(head: u32, until: vec2f, first: u32) -> vec4f {
 
 fn step_at(id: vec3u, token: u32, head: u32) -> f32 {
     let at = id.x * CHUNK + token;
-    return select(0.0, delta[(id.z * p.tokens + min(at, p.tokens - 1u)) * p.heads + head], at < p.tokens);
+    let step = softplus(dt[{{ view.row("dt", "id.z", "min(at, p.tokens - 1u)") }} + head]{{ " + bias[head]" if type.bias }});
+    return select(0.0, step, at < p.tokens);
 }
 
 // The row and first column of an item: eight neighbours in a block of the triangle.
@@ -69,6 +73,8 @@ fn place_of(item: u32) -> vec2u {
     let matrix = (group.z * p.groups + group.y / batches) * p.chunks + group.x;
     let head0 = group.y / batches * p.group_heads + group.y % batches * HEADS;
     let heads = min(HEADS, p.group_heads - group.y % batches * HEADS);
+
+    let operand_units = units[matrix];
 
     let own_row = subgroup * F;
     for (var column = 0u; column < own_row / 16u * 16u + 16u; column += F) {
@@ -102,12 +108,14 @@ fn place_of(item: u32) -> vec2u {
     workgroupBarrier();
     for (var n = 0u; n < SUBGROUPS; n++) { top = max(top, tops[n]); }
 
-    for (var item = t; item < heads * CHUNK / 2u; item += THREADS) {
+    for (var item = t; item < heads * CHUNK / 4u; item += THREADS) {
         let head = item % heads;
-        let pair = item / heads;
-        let steps = vec2f(step_at(group, 2u * pair, head0 + head), step_at(group, 2u * pair + 1u, head0 + head));
+        let quad = item / heads;
+        let steps = vec4f({% for n in range(4) %}step_at(group, 4u * quad + {{ n }}u, head0 + head), {% endfor %});
         let logarithms = steps * a[head0 + head];
-        staged[head * SUMS_PITCH + pair] = bitcast<vec4u>(vec4f(two_parts(logarithms.x), two_parts(logarithms.y)));
+        staged[head * SUMS_PITCH + 2u * quad] = bitcast<vec4u>(vec4f(two_parts(logarithms.x), two_parts(logarithms.y)));
+        staged[head * SUMS_PITCH + 2u * quad + 1u] = bitcast<vec4u>(vec4f(two_parts(logarithms.z), two_parts(logarithms.w)));
+        staged[head * SUMS_PITCH + CHUNK / 2u + quad] = bitcast<vec4u>(steps);
     }
     workgroupBarrier();
     for (var head = t; head < heads; head += THREADS) {
@@ -128,10 +136,10 @@ fn place_of(item: u32) -> vec2u {
         let before = sum_at(head, token);
         let after = whole - before;
         let decays = decay_of(vec4f(0.0, after.x + after.y, before.x + before.y, whole.x + whole.y));
-        let unit = unit_of(top * max(1.0, exp(whole.x + 1.0))) * b_units[matrix] * c_units[matrix];
-        let step = step_at(group, token, head0 + head);
+        let unit = unit_of(top * max(1.0, exp(whole.x + 1.0))) * operand_units.x * operand_units.y;
+        let step = bitcast<f32>(staged[head * SUMS_PITCH + CHUNK / 2u + token / 4u][token % 4u]);
         let chunk = (group.z * p.heads + head0 + head) * p.chunks + group.x;
-        factors[chunk * CHUNK + token] = decays * vec4f(step * unit, step * b_units[matrix], c_units[matrix], 1.0);
+        factors[chunk * CHUNK + token] = decays * vec4f(step * unit, step * operand_units.x, operand_units.y, 1.0);
     }
 
     for (var head = 0u; head < heads; head++) {
@@ -145,7 +153,7 @@ fn place_of(item: u32) -> vec2u {
                 let columns = place.y + vec4u(0u, 1u, 2u, 3u);
                 let first = select(vec4f(), decays4(head, until, place.y), columns <= vec4u(place.x));
                 let second = select(vec4f(), decays4(head, until, place.y + 4u), columns + 4u <= vec4u(place.x));
-                let cut = halve(products[2u * n] * inverse * first, products[2u * n + 1u] * inverse * second);
+                let cut = halve(products[2u * n] * inverse * first, products[2u * n + 1u] * inverse * second, true);
                 let at = 64u * (chunk * TRIANGLE + item / 32u) + item % 32u;
                 weights[at] = cut.high;
                 weights[at + 32u] = cut.low;

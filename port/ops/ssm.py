@@ -116,18 +116,19 @@ class _Scan:
         return scratch <= limits.binding_bytes and _FLOPS * size * tokens <= limits.work
 
     def __call__(self, views: dict[str, View], initial: Tensor, indices: Tensor | None, last: Tensor) -> None:
+        ends = {"initial": initial, "indices": indices, "last": last}
+        if self.matrix_tile:
+            matrix_scan(self.matrix_tile, views, self.a, self.dt_bias, ends)
+            return
         delta, factors = self._steps(views["dt"])
         steps = {"delta": delta, "factors": factors}
-        if self.matrix_tile:
-            matrix_scan(self.matrix_tile, views, delta, self.a, {"initial": initial, "indices": indices, "last": last})
-            return
         if self.lowering == "recurrent":
-            self._recur(views, {**steps, "initial": initial, "indices": indices, "last": last})
+            self._recur(views, steps | ends)
             return
         sequences, tokens, _ = delta.shape
         states = last.device.empty((sequences, self._chunks(tokens), *self.state_shape), "f32")
         self._recur({"x": views["x"], "b": views["b"]}, {**steps, "last": states})
-        self._carry(delta, {"initial": initial, "indices": indices, "states": states, "last": last})
+        self._carry(delta, ends | {"states": states})
         self._recur(views, {**steps, "initial": states})
 
     def _chunks(self, tokens: int) -> int:
@@ -136,7 +137,7 @@ class _Scan:
     def _steps(self, dt: View) -> tuple[Tensor, Tensor | None]:
         device, (sequences, tokens, heads) = self.a.device, dt.shape
         delta = device.empty(dt.shape, "f32")
-        factors = None if self.per_state or self.matrix_tile else device.empty((sequences, heads, tokens, 4), "f32")
+        factors = None if self.per_state else device.empty((sequences, heads, tokens, 4), "f32")
         device.run(
             "ssm/steps",
             (ceil_div(heads, 32), ceil_div(tokens, self.tile.run), sequences),

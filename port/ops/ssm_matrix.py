@@ -17,7 +17,10 @@ class MatrixScanTile:
     chunk: int = 64  # tokens; a multiple of 16
     width: int = 32  # a workgroup's channels
     heads: int = 12  # that share one computation of c·b
-    early: bool = False
+    ahead: str = "11100"
+    carry: bool = True
+    late: int = 2
+    warm: bool = False
 
     def padded(self, states: int) -> int:
         return ceil_div(states, self.chunk) * self.chunk
@@ -31,7 +34,7 @@ class MatrixScanTile:
         matrix, limits = device.matrix, device.limits
         if matrix is None or not matrix.m == matrix.n == matrix.k or states > _MOST_STATES:
             return False
-        vectors = max(self.weight_vectors, self.chunk * self.width // 4 + 2 * max(self.chunk, self.width))
+        vectors = max(self.weight_vectors, self.chunk * (self.width // 4 + 2), self.heads * self.chunk)
         return (
             self.width % matrix.n == matrix.m * self.width % (8 * matrix.lanes) == 0
             and self.chunk // matrix.m * matrix.lanes <= limits.workgroup_size
@@ -50,41 +53,37 @@ def matrix_scan_tile(device: Device, states: int) -> MatrixScanTile | None:
 
 
 def matrix_scan(
-    tile: MatrixScanTile, views: dict[str, View], delta: Tensor, a: Tensor, states_of: dict[str, Tensor | None]
+    tile: MatrixScanTile, views: dict[str, View], a: Tensor, bias: Tensor | None, states_of: dict[str, Tensor | None]
 ) -> None:
-    """`views` has x, b, c and y; `states_of` has initial, indices and last."""
-    device, (sequences, tokens, heads), (groups, states) = a.device, delta.shape, views["b"].shape[2:]
+    """`views` has x, dt, b, c and y; `states_of` has initial, indices and last."""
+    device, (sequences, tokens, heads), (groups, states) = a.device, views["dt"].shape, views["b"].shape[2:]
     width, chunks = views["x"].shape[2] // heads, ceil_div(tokens, tile.chunk)
     given = {"tile": tile, "STATES": tile.padded(states)}
     sizes = {"heads": heads, "groups": groups, "group_heads": heads // groups}
-    params = sizes | {"tokens": tokens, "chunks": chunks, "states": states}
+    params = sizes | {"tokens": tokens, "chunks": chunks, "states": states} | view_params(views)
 
-    operands = {}
-    for name in "bc":
-        view = views[name]
-        halves = operands[name] = device.empty((sequences, groups, chunks, tile.chunk, tile.padded(states)), "u32")
-        units = operands[f"{name}_units"] = device.empty((sequences, groups, chunks), "f32")
-        device.run(
-            "ssm/operand",
-            (chunks, groups, sequences),
-            {"source": view.tensor, "halves": halves, "units": units},
-            params | view_params({"source": view}),
-            given | {"TRANSPOSED": name == "b", "WIDE": name == "c" and view.wide},
-            fixed=("states",),
-        )
+    matrices = (sequences, groups, chunks)
+    operands = {name: device.empty((*matrices, tile.chunk, tile.padded(states)), "u32") for name in "bc"}
+    operands["units"] = device.empty((*matrices, 2), "f32")
+    sources = {f"{name}_source": views[name].tensor for name in "bc"}
+    wide = {"WIDE": views["c"].wide}
+    device.run(
+        "ssm/operands", (chunks, 2 * groups, sequences), operands | sources, params, given | wide, fixed=("states",)
+    )
 
     operands["weights"] = device.empty((sequences, heads, chunks, tile.weight_vectors, 4), "u32")
     operands["factors"] = device.empty((sequences, heads, chunks, tile.chunk, 4), "f32")
+    tensors = {**operands, "dt": views["dt"].tensor, "bias": bias, "a": a}
     grid = (chunks, groups * ceil_div(heads // groups, tile.heads), sequences)
-    device.run("ssm/weights", grid, {**operands, "delta": delta, "a": a}, params, given, fixed=tuple(sizes))
+    device.run("ssm/weights", grid, tensors, params, given, fixed=tuple(sizes))
 
     sizes |= {"states": states, "width": width, "blocks": ceil_div(width, tile.width)}
     device.run(
         "ssm/matrix",
         (heads * sizes["blocks"], sequences),
         {**operands, **states_of, "x": views["x"].tensor, "y": views["y"].tensor},
-        params | sizes | view_params({"x": views["x"], "y": views["y"]}),
-        given | {"WIDE_X": views["x"].wide and width % 4 == 0, "WIDE_STATE": states % 4 == 0},
+        params | sizes,
+        given | {"WIDE": views["x"].wide and width % 4 == 0},
         fixed=tuple(sizes),
         flops=float(_PRODUCTS) * sequences * tokens * heads * width * (4 * states + tile.chunk),
     )
