@@ -141,13 +141,19 @@ fn row_top(row: u32) -> f32 {
     {% if SCALED and name == "v" %}
             {{ guard(name, n) }}{
                 let at = ({{ place(name, n, 0) }}) * V_PITCH + 2u * ({{ place(name, n, 1) }});
-                let bytes = select(next_v{{ n }}, next_v{{ n }}.zwxy, flip == 1u);
-                staged_v[at + flip] = widen(bytes.xy, f16(next_v_scale{{ n }}));
-                staged_v[at + 1u - flip] = widen(bytes.zw, f16(next_v_scale{{ n }}));
+                staged_v[at + flip] = wide_v{{ n }}[0];
+                staged_v[at + 1u - flip] = wide_v{{ n }}[1];
             }
     {% else %}
             {{ guard(name, n) }}{ staged_{{ name }}[({{ place(name, n, 0) }}) * {{ name | upper }}_PITCH + {{ place(name, n, 1) }}] = next_{{ name }}{{ n }}; }
     {% endif %}
+  {% endfor %}
+{% endmacro %}
+{# Turns the values that were fetched into f16. That belongs in the second phase, where the lanes have little to do. #}
+{% macro widen_values() %}
+  {% for n in LOADS.v %}
+            let bytes{{ n }} = select(next_v{{ n }}, next_v{{ n }}.zwxy, flip == 1u);
+            wide_v{{ n }} = array(widen(bytes{{ n }}.xy, f16(next_v_scale{{ n }})), widen(bytes{{ n }}.zw, f16(next_v_scale{{ n }})));
   {% endfor %}
 {% endmacro %}
 {% macro multiply_keys() %}
@@ -268,6 +274,7 @@ fn row_top(row: u32) -> f32 {
 {% if SCALED %}
   {% for n in LOADS.v %}
         var next_v_scale{{ n }}: f32;
+        var wide_v{{ n }}: array<vec4u, 2>;
   {% endfor %}
         var next_k_scale = k_scales[min(key0 + t % KEYS, end - 1u) * p.heads + head];
 {% endif %}
@@ -284,6 +291,10 @@ fn row_top(row: u32) -> f32 {
             workgroupBarrier();
 {{ put("k") }}
 {{ fetch("k", "key0 + 2u * KEYS") }}
+{% if SCALED %}
+{{ widen_values() }}
+{{ fetch("v", "key0 + KEYS") if tile.order != 1 }}
+{% endif %}
             adjust(row, head, query0 + row, key0, key0 + part * 8u * OWN, key0 + (part + 1u) * 8u * OWN, end);
             if t == 0u { atomicStore(&overflow, 0u); }
             workgroupBarrier();
@@ -319,31 +330,24 @@ fn row_top(row: u32) -> f32 {
             let added = dot({% for n in range(OWN) %}{{ " + " if n }}(one{{ n }} + other{{ n }}){% endfor %}, vec4f(1.0));
             if added > HEADROOM && key0 != resumed { atomicStore(&overflow, 1u); }
 {{ put("v") }}
-{{ prefetch("v", "key0 + KEYS") }}
-{% if tile.loose %}
-            workgroupBarrier();
-            let overflowed = atomicLoad(&overflow) != 0u;
-  {% if tile.loose == 1 %}
-            if overflowed { break; }
-  {% endif %}
-{% else %}
+{{ prefetch("v", "key0 + KEYS") if not SCALED or tile.order == 1 }}
             if workgroupUniformLoad(&overflow) != 0u { break; }
-{% endif %}
 
+            total += added;
             // The driver keeps these in order: the first fragments are on their way before the scores are written.
 {{ load_values(SLICES[:4]) }}
 {{ put_scores() }}
-{% if tile.loose == 2 %}
-            if overflowed { break; }
-{% endif %}
 {{ load_values(SLICES[4:]) }}
-{% if tile.loose == 3 %}
-            if overflowed { break; }
-{% endif %}
-            total += added;
 {{ add_values() }}
 {{ put("k") }}
 {{ pass_key_scales("key0 + KEYS") }}
+{% if SCALED %}
+            {{ "if key0 + KEYS < end " if tile.order != 2 }}{
+{{ widen_values() }}
+{{ fetch("v", "key0 + 2u * KEYS") if tile.order == 0 }}
+            }
+{{ prefetch("v", "key0 + 2u * KEYS") if tile.order == 2 }}
+{% endif %}
 {{ prefetch("k", "key0 + 3u * KEYS") }}
             workgroupBarrier();
             key0 = min(key0 + KEYS, end);
@@ -370,7 +374,7 @@ fn row_top(row: u32) -> f32 {
                 let quad = (n * THREADS + t) % (KEYS / 4u);
                 let column = 4u * quad % (KEYS / ACROSS);
                 let channel = 4u * quad / (KEYS / ACROSS) * (8u * VECTORS / ACROSS) + {{ first }}u + column;
-                let value = score4(line * S_PITCH + quad) * bitcast<f32>(weights[line * P_PITCH].x);
+                let value = score4(line * S_PITCH + quad){{ ".xzyw" if SCALED }} * bitcast<f32>(weights[line * P_PITCH].x);
                 if query0 + line < p.queries && column < {{ count }}u && channel < D { put_result(slot(group.z, query0 + line, head), channel, value); }
             }
 {% endcall %}

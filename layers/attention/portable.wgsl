@@ -18,7 +18,7 @@ fn load_{{ name }}(row: u32, channel: u32) -> vec4f {
 
 {% set KEY_QUADS = range(tile.keys // 4 // tile.across) %}
 {% set CHANNEL_QUADS = range(-(-D // (4 * tile.across))) %}
-{% set UNROLL = 1 if cpu else 4 %}
+{% set UNROLL = 1 if cpu else tile.unroll %}
 const TX = {{ tile.across }}u;
 const TY = {{ tile.queries // 8 }}u;
 const THREADS = TX * TY;

@@ -3,9 +3,6 @@
 enable f16;
 enable subgroups;
 enable chromium_experimental_subgroup_matrix;
-{% if tile is defined and tile.loose is defined and tile.loose %}
-enable chromium_disable_uniformity_analysis;
-{% endif %}
 {% if matrix.pin_lanes %}
 enable subgroup_size_control;
 {% endif %}
@@ -26,10 +23,10 @@ alias ByteRight = subgroup_matrix_right<i8, FN, {{ matrix.byte_k }}>;
 alias ByteSum = subgroup_matrix_result<i32, FN, FM>;
 {% endif %}
 
-// Eight i8 times a scale, as eight f16. A byte b + 128 under the exponent of 1024 is the f16 1152 + b.
+// Eight i8 times a scale, as eight f16, each four in the order 0, 2, 1, 3. A byte b + 128 under the exponent of 1024 is
+// the f16 1152 + b.
 fn widen(bytes: vec2u, scale: f16) -> vec4u {
-    let words = (bytes ^ vec2u(0x80808080u)).xxyy >> vec4u(0u, 16u, 0u, 16u);
-    let pairs = (words & vec4u(0xffu)) | ((words & vec4u(0xff00u)) << vec4u(8u)) | vec4u(0x64006400u);
+    let pairs = ((bytes.xxyy >> vec4u(0u, 8u, 0u, 8u)) & vec4u(0x00ff00ffu)) ^ vec4u(0x64806480u);
     let low = (bitcast<vec4<f16>>(pairs.xy) - 1152.0) * scale;
     let high = (bitcast<vec4<f16>>(pairs.zw) - 1152.0) * scale;
     return vec4u(bitcast<vec2u>(low), bitcast<vec2u>(high));

@@ -27,7 +27,7 @@ const V = {{ V }}u;  // vectors of a row in one step
 const EACH = {{ EACH }}u;  // elements of a vector
 const BK = V * EACH;
 const PITCH = V | 1u;  // odd, so that the eight rows of a fragment load miss each other's banks
-const BAND = 8u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
+const BAND = {{ tile.band }}u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
 
 var<private> batch: u32;
 var<workgroup> staged: array<vec4u, {{ VECTORS }}>;  // the rows of A, then those of B
@@ -43,15 +43,15 @@ fn line(t: u32) -> u32 {
 }
 
 {% set STEP = THREADS // V %}
-{% macro each_load(stage) %}
+{% macro each_load() %}
   {% for name, first, count, lines, offset in operands %}
     {% for n in range(-(-lines // STEP)) %}
-        {{ "if own_line < %du " % (lines % STEP) if (n + 1) * STEP > lines }}{ {{ caller("next%d_%s%d" % (stage, name, n), name, first, count, offset, n * STEP) | trim }} }
+        {{ "if own_line < %du " % (lines % STEP) if (n + 1) * STEP > lines }}{ {{ caller("next_%s%d" % (name, n), name, first, count, offset, n * STEP) | trim }} }
     {% endfor %}
   {% endfor %}
 {% endmacro %}
-{% macro fetch(k0, stage=0) %}
-  {% call(next, name, first, count, offset, step) each_load(stage) %}
+{% macro fetch(k0) %}
+  {% call(next, name, first, count, offset, step) each_load() %}
     {% if WHOLE %}
             {{ next }} = load_{{ name }}({{ first }} + own_line + {{ step }}u, EACH * (min({{ k0 }}, p.depth - BK) / EACH + t % V));
     {% else %}
@@ -59,8 +59,8 @@ fn line(t: u32) -> u32 {
     {% endif %}
   {% endcall %}
 {% endmacro %}
-{% macro put(stage=0) %}
-  {% call(next, name, first, count, offset, step) each_load(stage) %}
+{% macro put() %}
+  {% call(next, name, first, count, offset, step) each_load() %}
             staged[own_line * PITCH + t % V + {{ offset + step }}u * PITCH] = {{ next }};
   {% endcall %}
 {% endmacro %}
@@ -108,9 +108,7 @@ fn line(t: u32) -> u32 {
 {% endfor %}
 {% for name, first, count, lines, offset in operands %}
   {% for n in range(-(-lines // STEP)) %}
-    {% for stage in range(tile.ahead) %}
-    var next{{ stage }}_{{ name }}{{ n }}: vec4u;
-    {% endfor %}
+    var next_{{ name }}{{ n }}: vec4u;
   {% endfor %}
 {% endfor %}
 
@@ -125,21 +123,18 @@ fn line(t: u32) -> u32 {
 
 {{ fetch("0u") }}
 {{ put() }}
-{% for stage in range(tile.ahead) %}
-{{ fetch("%du * BK" % (stage + 1), stage) }}
-{% endfor %}
+{{ fetch("BK") }}
     workgroupBarrier();
 {{ load_slice(0) }}
     // `min` hides the trip count, so the driver cannot drop the condition below when it unrolls.
-    for (var k0 = 0u; k0 < p.depth; k0 = min(k0 + {{ tile.ahead }}u * BK, p.depth)) {
-{% for stage in range(tile.ahead) %}
+    for (var k0 = 0u; k0 < p.depth; k0 = min(k0 + BK, p.depth)) {
 {% for k in range(SLICES - 1) %}
 {{ load_slice(k + 1) }}
   {% if loop.last %}
         workgroupBarrier();
-{{ put(stage) }}
-        if k0 + {{ stage + tile.ahead + 1 }}u * BK < p.depth {  // the condition also keeps the driver from moving these loads down to their use
-{{ fetch("k0 + %du * BK" % (stage + tile.ahead + 1), stage) }}
+{{ put() }}
+        if k0 + 2u * BK < p.depth {  // the condition also keeps the driver from moving these loads down to their use
+{{ fetch("k0 + 2u * BK") }}
         }
   {% endif %}
 {{ multiply_slice(k) }}
@@ -147,7 +142,6 @@ fn line(t: u32) -> u32 {
         workgroupBarrier();
 {{ load_slice(0) }}
 {{ multiply_slice(SLICES - 1) }}
-{% endfor %}
     }
     workgroupBarrier();
 

@@ -1,10 +1,10 @@
 // Takes rows to the basis in which they are quantised, and to 8 bits; or back.
 //
-// Contract  With H the orthogonal Hadamard matrix of each BLOCK channels, and s[c] = +-balance[c], or its inverse with
+// Contract  With H the orthogonal Hadamard matrix of each BLOCK channels, and s[c] = balance[c], or its inverse with
 //           INVERSE: scales[i] * y[i] = H (s * x[i]), rounded, where scales[i] brings the row's largest to 127. A row that
 //           is not finite gets a scale that is not. With RESTORE, y[i] = H (scales[i] * x[i]) / s, and scales is optional.
 // Layout    x: [rows, WIDTH]. y: [rows, PADDED], whole blocks. scales: [rows]. balance: [p.period, WIDTH], of which row i
-//           takes row i % p.period. The signs depend on the channel alone.
+//           takes row i % p.period.
 // Tile      An invocation keeps 16 channels of each of EACH blocks, and trades them twice with the others of its block.
 //           TEAM invocations take a row, and a workgroup ROWS rows. Grid: ceil(rows / ROWS).
 // Given     WIDTH; BLOCK, 128 or 256; TEAM, a multiple of BLOCK / 16; ROWS; INVERSE; RESTORE, which needs whole blocks.
@@ -18,7 +18,7 @@ const TEAM = {{ TEAM }}u;
 const ROWS = {{ ROWS }}u;
 const EACH = {{ EACH }}u;
 const SHARERS = BLOCK / 16u;
-const SMALLEST = 1e-12;  // of a scale or a balance
+const SMALLEST = 1e-12;  // of a scale
 
 struct Params { rows: u32, period: u32 }
 var<uniform> p: Params;
@@ -36,13 +36,9 @@ var<workgroup> tops: array<atomic<u32>, ROWS>;
 {% endif %}
 var<workgroup> traded: array<vec4f, ROWS * TEAM * 9u / 2u>;
 
-// With random signs, a row's mean is spread out like everything else.
 fn factor(row: u32, channel: u32) -> vec4f {
-    var hash = (channel + 1u) * 0x9e3779b1u;
-    hash = (hash ^ (hash >> 15u)) * 0x85ebca6bu;
-    let size = max(balance4(row % p.period * WIDTH + channel, WIDTH - channel), vec4f(SMALLEST));
-    let signs = (vec4u(hash) << vec4u(0u, 1u, 2u, 3u)) & vec4u(0x80000000u);
-    return bitcast<vec4f>(bitcast<vec4u>({{ "1.0 / size" if INVERSE != RESTORE else "size" }}) | signs);
+    let four = balance4(row % p.period * WIDTH + channel, WIDTH - channel);
+    return {{ "1.0 / select(four, vec4f(1.0), four == vec4f())" if INVERSE != RESTORE else "four" }};
 }
 
 fn mix_within(four: vec4f) -> vec4f {
@@ -76,6 +72,8 @@ fn hadamard(t: u32, own: mat4x4f) -> mat4x4f {
     return mix_halves(mix_pairs(take(4u * t, 1u)));
 }
 
+fn low_bytes(four: vec4u) -> u32 { return (((four.w * 256u + four.z) * 256u + four.y) * 256u + four.x - 0x8b400000u) ^ 0x80808080u; }
+
 @compute @workgroup_size(TEAM * ROWS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
     let live = group.x * ROWS + t / TEAM < p.rows;
@@ -86,15 +84,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
 {% endif %}
 
     var own: array<mat4x4f, EACH>;
-    for (var e = 0u; e < EACH; e++) {
-        let first = (e * TEAM + t % TEAM) / SHARERS * BLOCK + t % SHARERS * 4u;
-{% for n in range(4) %}
-        if first + {{ n }}u * BLOCK / 4u < WIDTH {
-            let c = first + {{ n }}u * BLOCK / 4u;
-            own[e][{{ n }}] = x4(row * WIDTH + c, WIDTH - c){{ " * factor(row, c)" if not RESTORE }};
-        }
-{% endfor %}
+    let first = t % TEAM / SHARERS * BLOCK + t % SHARERS * 4u;
+{% for e in range(EACH) %}{% for n in range(4) %}
+    {
+        let c = first + {{ e * TEAM * 16 + n * BLOCK // 4 }}u;
+        {{ "if c < WIDTH " if (e + 1) * TEAM * 16 > WIDTH }}{ own[{{ e }}][{{ n }}] = x4(row * WIDTH + c, WIDTH - c){{ " * factor(row, c)" if not RESTORE }}; }
     }
+{% endfor %}{% endfor %}
 {% for e in range(EACH) %}
     own[{{ e }}] = hadamard(t, own[{{ e }}]);
 {% endfor %}
@@ -107,20 +103,22 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
         }
     }
 {% else %}
-    // As bits, so that NaN is the largest of all.
-    var top = vec4u();
+    // `max` drops a NaN, but one fills its whole block, and as bits it is the largest of all.
+    var four = vec4f(SMALLEST * 127.0 / NORM);
+    var top = 0u;
     for (var e = 0u; e < EACH; e++) {
-        for (var n = 0u; n < 4u; n++) { top = max(top, bitcast<vec4u>(own[e][n]) & vec4u(0x7fffffffu)); }
+        for (var n = 0u; n < 4u; n++) { four = max(four, abs(own[e][n])); }
+        top = max(top, bitcast<u32>(own[e][0].x) & 0x7fffffffu);
     }
-    atomicMax(&tops[t / TEAM], max(max(top.x, top.y), max(max(top.z, top.w), bitcast<u32>(SMALLEST * 127.0 / NORM))));
+    atomicMax(&tops[t / TEAM], max(top, bitcast<u32>(max(max(four.x, four.y), max(four.z, four.w)))));
     workgroupBarrier();
     let largest = bitcast<f32>(atomicLoad(&tops[t / TEAM]));
     if live && t % TEAM == 0u { scales[row] = largest * (NORM / 127.0); }
     for (var e = 0u; e < EACH; e++) {
         let vector = e * TEAM + t % TEAM;
-        // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
+        // Adding 1.5 * 2^23 + 128 rounds, and leaves the integer plus 128 alone in the low bits.
         let unit = vec4f(127.0 / largest);
-        let bytes = vec4u({% for n in range(4) %}pack4xU8(bitcast<vec4u>(fma(own[e][{{ n }}], unit, vec4f(12582912.0)))), {% endfor %});
+        let bytes = vec4u({% for n in range(4) %}low_bytes(bitcast<vec4u>(fma(own[e][{{ n }}], unit, vec4f(12582912.0 + 128.0)))), {% endfor %});
         if live && vector < PADDED / 16u { y[row * (PADDED / 16u) + vector] = bytes; }
     }
 {% endif %}

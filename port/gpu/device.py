@@ -181,7 +181,11 @@ class Device:
         pipeline = self._pipelines.get(key)
         if pipeline is None:
             source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
-            pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
+            own = (
+                isinstance(kernel, str) and not self.is_cpu
+            )  # a porter's kernels, and those under test, keep the checks
+            with runtimes.unchecked_shaders(self.adapter.runtime) if own else contextlib.nullcontext():
+                pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
 
         named = {name: tensor for name in pipeline.tensors if (tensor := tensors.get(name)) is not None}
         if len(named) < len(pipeline.tensors):

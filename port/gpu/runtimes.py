@@ -74,6 +74,22 @@ def request_device(runtime: str, adapter: Any, features: list[str], limits: dict
         )
 
 
+@contextlib.contextmanager
+def unchecked_shaders(runtime: str) -> Iterator[None]:
+    """Has `wgpu` compile as Dawn does, without clamping indices or counting loops. Only its C API offers that."""
+    if runtime == "dawn":
+        yield
+        return
+    from wgpu.backends.wgpu_native._api import libf
+
+    checked = libf.wgpuDeviceCreateShaderModule
+    libf.wgpuDeviceCreateShaderModule = lambda *arguments: libf.wgpuDeviceCreateShaderModuleTrusted(*arguments, 0)
+    try:
+        yield
+    finally:
+        libf.wgpuDeviceCreateShaderModule = checked
+
+
 def seconds_per_tick(runtime: str, device: Any) -> float:
     """The unit of timestamp queries. Dawn converts to nanoseconds; `wgpu` returns the driver's ticks."""
     if runtime == "dawn":

@@ -10,6 +10,7 @@ from port.models.cache import Balances, ByteCache, KVCache
 from port.models.layers import Linear, RmsNorm
 from port.models.loader import Loader
 from port.ops.attention import attention
+from port.ops.int8 import random_signs
 from port.ops.rope import Positions, split_qkv
 
 
@@ -20,7 +21,7 @@ def _heads(x: Tensor) -> Tensor:
 def _key_balance(q_gain: Array, k_gain: Array) -> Array:
     """[heads, 128]: keys times this and queries over it have the same gain in each of RoPE's pairs."""
     q, k = (np.hypot(*gain.astype(np.float32).reshape(-1, 2).T).clip(1e-6) for gain in (q_gain, k_gain))
-    return np.repeat(np.sqrt(q / k), 2).reshape(-1, HEAD_DIM)
+    return (np.repeat(np.sqrt(q / k), 2) * random_signs(q_gain.size)).reshape(-1, HEAD_DIM)
 
 
 class SelfAttention:

@@ -15,11 +15,15 @@ class Linear:
     """
 
     weight: Operand
+    balance: Tensor | None
 
     def __init__(self, w: Loader, *names: str, int8: bool = False) -> None:
         prefixes = [f"{name}." for name in names] or [""]
         weights = [f"{prefix}weight" for prefix in prefixes]
-        self.weight, self.balance = w.quantized(*weights) if int8 else (w.matrix(*weights), None)
+        if int8:
+            self.weight, self.balance = w.quantized(*weights)
+        else:
+            self.weight, self.balance = w.matrix(*weights), None
         self.bias = w.vector(*(f"{prefix}bias" for prefix in prefixes)) if w.has(f"{prefixes[0]}bias") else None
 
     def __call__(

@@ -10,7 +10,7 @@ from port.gpu.tensor import dtype_of
 from port.models.monitor import Monitor
 from port.models.placement import Placement
 from port.ops.elementwise import convert
-from port.ops.int8 import Quantized, column_lengths, quantize
+from port.ops.int8 import Quantized, balance_of, quantize
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Loader:
     def quantized(self, *names: str) -> tuple[Quantized, Tensor]:
         """`matrix` in 8 bits, and the balance for its inputs, which sizes each by what it adds to the result."""
         joined = self._joined(names)
-        balance = column_lengths(joined)
+        balance = balance_of(joined)
         weight = quantize(joined, balance, inverse=True)
         return Quantized(self.placement.weight(self._key(names[0]), weight.values), weight.scales), balance
 

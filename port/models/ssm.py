@@ -32,7 +32,7 @@ class _Mixer:
         self.in_proj, self.out_proj = Linear(w, "in_proj"), Linear(w, "out_proj")
         self.conv_weight = w.vector("conv1d.weight").reshape(len(w.array("conv1d.weight")), -1)
         self.conv_bias = w.vector("conv1d.bias") if w.has("conv1d.bias") else None
-        self.inner, self.heads, self.states = self.out_proj.weight.shape[1], len(w.array("D")), states
+        self.inner, self.heads, self.states = w.array("out_proj.weight").shape[1], len(w.array("D")), states
         self.a = w.device.upload(-np.exp(w.array("A_log").astype(np.float32)).reshape(self.heads, -1))
         self.skip = w.device.upload(np.repeat(w.array("D").astype(np.float32), self.inner // self.heads))
 

@@ -22,6 +22,7 @@ _PORTABLE_CPU = [PortableAttentionTile(32, 32, 8)]
 
 _FEW_KEYS = 512
 _BUSY_GRID = 1024  # workgroups that keep a large GPU evenly loaded until near the end
+_MOST_SPANS = 8  # each has a result of its own until they are merged
 _SHORTEST_SPAN = 2048  # keys; below this, merging costs more than an even load gains
 _LOOPS_A_KEY = 16  # an upper bound, over both kernels' CPU tiles
 
@@ -39,7 +40,9 @@ def _span(q: Tensor, k: Tensor, tile: AttentionTile, spans: int | None) -> int:
     device = q.device
     if spans is None:
         grid = ceil_div(len(q), tile.queries) * q.shape[1]
-        spans = 1 if device.is_cpu else max(1, min(ceil_div(_BUSY_GRID, grid), len(k) // _SHORTEST_SPAN))
+        dispatches = math.ceil(4.0 * q.size * len(k) / device.limits.work)  # each needs a busy grid of its own
+        wanted = min(ceil_div(_BUSY_GRID, grid) * dispatches, _MOST_SPANS)
+        spans = 1 if device.is_cpu else max(1, min(wanted, len(k) // _SHORTEST_SPAN))
     most = min(bindable_rows(k), (device.limits.loop_iterations or math.inf) / _LOOPS_A_KEY)
     return min(ceil_div(ceil_div(len(k), spans), tile.keys), max(1, int(most) // tile.keys)) * tile.keys
 

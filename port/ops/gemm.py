@@ -9,6 +9,7 @@ from port.ops.tiles import MatrixTile, PortableTile
 GemmTile = MatrixTile | PortableTile
 
 _MATRIX = [
+    MatrixTile(192, 128, 64, 4, 2),
     MatrixTile(128, 192, 64, 2, 4),
     MatrixTile(128, 128, 64, 2, 4),
     MatrixTile(128, 128, 32, 2, 2),

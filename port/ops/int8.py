@@ -1,8 +1,11 @@
 """8-bit operands. Both sides of a product are rotated alike, which leaves it as it is and spreads outliers out."""
 
+import hashlib
 from dataclasses import dataclass
 
-from port.gpu import DType, Tensor
+import numpy as np
+
+from port.gpu import Array, DType, Tensor
 from port.ops.split import bindable_rows, ceil_div, part, pieces, row_pieces
 
 _TEAM = 160  # the most invocations that share a row
@@ -81,12 +84,18 @@ def _rotate(x: Tensor, balance: Tensor, scales: Tensor | None, y: Tensor, invers
         )
 
 
-def column_lengths(weight: Tensor) -> Tensor:
+def random_signs(count: int) -> Array:
+    """Always the same ones. In a balance, they spread a row's mean over all channels, as the rotation does the rest."""
+    bits = np.frombuffer(hashlib.shake_128(b"signs").digest(count), np.uint8) & 1
+    return 1 - 2 * bits.astype(np.float32)
+
+
+def balance_of(weight: Tensor) -> Tensor:
     """f32 [columns]: the balance that makes all of a weight's columns equally long."""
     device, cols = weight.device, weight.shape[1]
-    lengths = device.empty((cols,), "f32")
+    lengths, signs = device.empty((cols,), "f32"), device.upload(random_signs(cols))
     for rows in row_pieces(1, weight):
         params = {"rows": rows.stop - rows.start, "cols": cols, "resume": int(rows.start > 0)}
-        tensors = {"x": weight[rows], "y": lengths}
+        tensors = {"x": weight[rows], "signs": signs, "y": lengths}
         device.run("int8/columns", (ceil_div(cols, 32),), tensors, params, {"WIDE": cols % 4 == 0})
     return lengths

@@ -36,7 +36,7 @@ class MatrixTile:
     depth: int
     down: int
     across: int
-    ahead: int = 1
+    band: int = 8
 
     def workgroup_bytes(self, matrix: MatrixShape) -> int:
         operands = (self.rows + self.cols) * (self.depth // 8 | 1) * _VECTOR
@@ -85,6 +85,7 @@ class PortableAttentionTile:
     queries: int
     keys: int
     across: int
+    unroll: int = 4
 
     def fits(self, device: Device, head_dim: int) -> bool:
         right = max(self.keys // 4, -(-head_dim // (4 * self.across)) * self.across)
@@ -99,7 +100,7 @@ class MatrixAttentionTile:
     across: int
     rows: int
     keys: int
-    loose: int = 0
+    order: int = 0
 
     @property
     def queries(self) -> int:

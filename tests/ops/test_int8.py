@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from port.ops.attention import attention
-from port.ops.int8 import column_lengths, quantize, restore
+from port.ops.int8 import balance_of, quantize, restore
 from port.ops.linear import linear
 
 pytestmark = pytest.mark.kernels
@@ -25,7 +25,7 @@ def values_of(quantized):
 
 def quantized_linear(device, x, weight, **options):
     x, weight = device.upload(x), device.upload(weight)
-    balance = column_lengths(weight)
+    balance = balance_of(weight)
     left, right = quantize(x, balance), quantize(weight, balance, inverse=True)
     return linear(left, right, **options), values_of(left) @ values_of(right).T
 
@@ -68,6 +68,7 @@ def test_a_wide_row_with_a_large_mean_and_a_weight_in_pieces(portable_device, li
     assert not got.numpy()[3].any()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_value_that_is_not_finite_is_not_hidden(portable_device, value):
     x = normal(0, 4, 512)
