@@ -1,6 +1,6 @@
 """The page, in headless Chromium. Without one these are skipped, unless WORLDPORT_REQUIRE names `browser`."""
 
-import itertools
+import functools
 import os
 import socket
 import subprocess
@@ -34,7 +34,8 @@ CanvasRenderingContext2D.prototype.drawImage = function (...args) {
 };
 """
 MOVE_ONCE_CAPTURED = """
-// Headless Chromium has no movement to report for a captured mouse.
+// Headless Chromium makes up the movements of a captured mouse, so ours takes their place.
+addEventListener("pointermove", (event) => event.isTrusted && event.stopPropagation(), true);
 document.addEventListener("pointerlockchange", () => {
   document.pointerLockElement?.dispatchEvent(new PointerEvent("pointermove", { movementX: -150 }));
   document.exitPointerLock();
@@ -115,21 +116,20 @@ def built_in():
 
 
 def slide(frames):
-    """How far the picture moves to the right from one frame to the next, on average, as a share of its width."""
-    width = frames.shape[2]
+    """How far the picture moves right in a frame, as a share of its width; 0 if the opposite fits about as well."""
+    frames, width = frames.astype(float), frames.shape[2]
     reach = width // 12
-
-    def best(before, after):
-        shifts = range(-reach, reach + 1)
-        errors = [np.square(np.roll(before, shift, axis=1) - after)[:, reach:-reach].mean() for shift in shifts]
-        return shifts[np.argmin(errors)]
-
-    return np.mean([best(*pair) for pair in itertools.pairwise(frames.astype(float))]) / width
+    errors = {
+        shift: np.square(np.roll(frames[:-1], shift, axis=2) - frames[1:])[:, :, reach:-reach].mean()
+        for shift in range(-reach, reach + 1)
+    }
+    best = min(errors, key=errors.get)
+    return best / width if errors[best] < 0.75 * errors[-best] else 0
 
 
 def bearing(server):
     """Degrees that the camera has turned right and up."""
-    x, y, z = np.linalg.multi_dot([np.eye(4), np.eye(4), *(m for step in server.steps for m in step.poses)])[:3, 2]
+    x, y, z = functools.reduce(np.matmul, (move for step in server.steps for move in step.poses), np.eye(4))[:3, 2]
     return np.degrees([np.arctan2(x, z), np.arcsin(-y)])
 
 

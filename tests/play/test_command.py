@@ -1,8 +1,10 @@
+import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 
@@ -43,7 +45,11 @@ main()
 def playing(program, folder, *flags):
     arguments = ["play", "--port", 0, "--checkpoint", NO_EXAMPLE, "--save-dir", folder, *flags]
     command = [sys.executable, *program, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(command, env=os.environ | {"TMPDIR": scratch}, **options) as process,
+    ):
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())
             assert address, process.stderr.read()
@@ -116,3 +122,18 @@ def test_bad_flags_stop_it_before_a_device_is_opened(monkeypatch, flags, message
     monkeypatch.setattr(World, "__init__", lambda *_, **__: pytest.fail("A device was opened."))
     result = run("play", "--port", 0, "--checkpoint", NO_EXAMPLE, *flags)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_runtime_that_aborts_still_names_the_recording(tmp_path):
+    script = NEVER_ENDING_CHUNK.replace("time.sleep(3600)", "__import__('os').abort()")
+    with playing(["-c", script], tmp_path, "--chunk-size", 2) as (process, client):
+        stream = client.connect()
+        client.upload(png())
+        stream.send("record", on=True)
+        stream.more()
+        stream.wait(lambda state: state["recorded"])
+        stream.send("more")
+        _, errors = process.communicate(timeout=PATIENCE)
+    [video] = tmp_path.iterdir()
+    assert (process.returncode, f"playable video: {video}" in errors) == (2, True)
+    assert len(read_video(video)) >= 4  # the newest frame had not reached the disk

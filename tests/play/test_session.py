@@ -4,10 +4,11 @@ import threading
 import numpy as np
 import pytest
 
+from port.config import Settings
 from port.errors import DeviceError, NonFiniteError
 from port.outputs import encoders
 from port.play.routes import MAX_UPLOAD_BYTES, TAKEN_OVER
-from tests.cli.harness import read_video
+from tests.cli.harness import picture, read_video
 from tests.play.client import client_of
 from tests.play.harness import PATIENCE, PICTURE, png, served, until
 
@@ -188,3 +189,14 @@ def test_a_full_disk_ends_the_recording_but_not_its_frames_or_the_world(server, 
     assert str(kept) in note
     assert_recorded(kept, chunks)
     assert len(stream.more()) == 8
+
+
+def test_a_large_picture_is_sent_with_little_loss(tmp_path):
+    image = picture(240, 400)
+    with (
+        served(tmp_path, image=image, settings=Settings(max_area=240 * 400)) as server,
+        client_of(server.url) as client,
+    ):
+        stream = client.connect()
+        stream.wait(lambda _: stream.still is not None)
+    assert 0 < np.abs(stream.still.astype(int) - image).mean() < 2
