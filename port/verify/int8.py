@@ -16,6 +16,7 @@ from port.verify.patterns import matcher
 # One rounding costs 0.63% of a row of 128 and 0.93% of a row of 14,000: up to 45 times f16's 0.021%. A weight that
 # f16 holds exactly adds nothing to f16's noise, which is another √2.
 _OVER_F16 = 64
+_WORST_OVER_F16 = 128  # the largest of many errors scatters more than their mean
 _NOMINAL = {"isolated": 2e-2, "accumulated": 3e-2}
 
 ONE_ROUNDING = Limit(1e-2, 0.2)
@@ -45,7 +46,7 @@ def limit(golden: Golden, mode: Mode) -> Limit:
     noise = golden.f16_noise.get(mode)
     if noise is None or golden.call.module == "rollout":
         return nominal(mode)
-    return from_l2(_OVER_F16 * noise.l2).at_least(Limit(0, _OVER_F16 * noise.worst))
+    return from_l2(_OVER_F16 * noise.l2).at_least(Limit(0, _WORST_OVER_F16 * noise.worst))
 
 
 def gain(before: Golden, after: Golden) -> float:

@@ -69,8 +69,8 @@ def test_only_replays_one_module(hybrid, portable, tmp_path):
 def test_a_dropped_bias_is_traced_to_its_leaf(hybrid, portable, tmp_path, monkeypatch):
     build = layers.Linear.__init__
 
-    def forgetful(self, w, *names):
-        build(self, w, *names)
+    def forgetful(self, w, *names, **options):
+        build(self, w, *names, **options)
         if (w.path, names) == ("blocks.1.ffn", ("2",)):
             self.bias = w.device.upload(np.zeros(self.bias.shape, np.float32))
 
