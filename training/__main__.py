@@ -73,20 +73,26 @@ def _export(options: argparse.Namespace) -> int:
 def _evaluate(options: argparse.Namespace) -> int:
     from training.evaluation import evaluate
 
-    return 0 if evaluate(_world(options), options.output, options.short, options.long) else 1
+    if options.against == options.precision:
+        raise argparse.ArgumentError(None, "--against needs a precision other than --precision.")
+    world, *other = _worlds(options, options.precision, *([options.against] if options.against else []))
+    return 0 if evaluate(world, options.output, options.short, options.long, *other) else 1
 
 
 def _compare(options: argparse.Namespace) -> int:
     from training.evaluation import write_comparison
 
-    write_comparison(_world(options), options.frames, options.output)
+    write_comparison(_worlds(options, options.precision)[0], options.frames, options.output)
     return 0
 
 
-def _world(options: argparse.Namespace) -> "World":
+def _worlds(options: argparse.Namespace, *precisions: Precision) -> list["World"]:
+    from port.gpu import open_device
     from port.world import World
 
-    return World(options.checkpoint, device=options.device, runtime=options.runtime, precision=options.precision)
+    device = open_device(options.device, options.runtime)
+    print(f"{device.adapter.name} ({device.adapter.runtime}, {device.kernels} kernels), at {precisions[0]}")
+    return [World(options.checkpoint, device=device, precision=precision) for precision in precisions]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -118,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--device")
     evaluate.add_argument("--short", type=int, choices=range(1, 9), default=8, help="how many walks of 29 frames")
     evaluate.add_argument("--long", type=int, choices=range(3), default=2, help="how many walks of over 200 frames")
+    evaluate.add_argument("--against", choices=get_args(Precision), help="also compare with this precision's frames")
     compare.add_argument("--frames", type=int, default=61)
     return parser
 

@@ -23,22 +23,31 @@ from port.reference.pipeline import Reference, to_bytes
 from port.world import World
 from training.design import CHUNK, HEIGHT, WIDTH
 from training.sheets import write_sheet
-from training.trials import EXAMPLE, LONG, PROMPTS, SHORT, score_long, score_short
+from training.trials import EXAMPLE, LONG, PROMPTS, SHORT, psnr, score_long, score_short
 
 MARGIN = 3.0  # dB by which the model must beat both baselines
 _ZOOM, _GAP, _CAPTION = 3, 6, 22
 
 
-def evaluate(world: World, output: Path, short: int, long: int) -> bool:
-    """Prints the scores of so many short and long walks, writes their sheets, and says whether the margin is met."""
+def evaluate(world: World, output: Path, short: int, long: int, other: World | None = None) -> bool:
+    """Prints the scores of so many short and long walks, writes their sheets, and says whether the margin is met.
+
+    The short walks are also compared with those that an `other` world makes from the same noise.
+    """
     output.mkdir(parents=True, exist_ok=True)
     model, say = partial(_generate, world), partial(print, flush=True)
     mean, clips = score_short(model, SHORT[:short], say)
     write_sheet(clips, output / "short.png")
-    if long:
-        write_sheet(score_long(model, LONG[:long], say), output / "long.png")
     lead = mean.model - max(mean.repeat, mean.mirrored)
     say(f"The model leads the better baseline by {lead:.2f} dB, and must by {MARGIN:.0f}.")
+    if other is not None:
+        apart = [
+            psnr(frames, trial.generated(partial(_generate, other), truth[0]))
+            for trial, truth, frames in zip(SHORT[:short], clips[::2], clips[1::2], strict=True)
+        ]
+        say(f"PSNR against the other precision, on the same noise: mean {np.mean(apart):.2f}, worst {min(apart):.2f}")
+    if long:
+        write_sheet(score_long(model, LONG[:long], say), output / "long.png")
     return lead >= MARGIN
 
 
