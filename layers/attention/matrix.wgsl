@@ -1,7 +1,7 @@
 // Flash attention on the matrix units.
 //
 // Contract  o[i, h] = sum_j softmax_j(scale * q[i, h] . k[j, h] + bias[h, i, j]) * v[j, h], summed in f32.
-// Layout    q, o: [queries, heads, D]. k, v: [keys, heads, D]. q, k and v are f16 or i8. See scores.wgsl and result.wgsl.
+// Layout    q, o: [queries, heads, D]. k, v: [keys, heads, D]. q, k and v are f16. See scores.wgsl and result.wgsl.
 // Tile      A workgroup owns tile.queries queries of one head and takes keys tile.keys at a time. Its subgroups are
 //           tile.down x tile.across: each keeps tile.rows queries in fragments, and has its share of the keys in Q.K
 //           and of the channels in P.V. Grid: (query tiles, heads, spans of keys).
@@ -12,23 +12,14 @@
 // Softmax   Rescaling the result also costs a trip through workgroup memory. So each row keeps its old maximum until
 //           some P of the workgroup comes near the top of f16; only then does the inner loop stop, to start again at
 //           that step.
-// Bytes     i8 values become f16 as they are staged. So do queries and keys, unless the units take BYTES; either way
-//           their scales are applied to the scores.
-// Given     D; tile; BYTES.
+// Given     D; tile.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}
 {% include "common/matrix.wgsl" %}
 {% include "attention/scores.wgsl" %}
-{% set SCALED = type.q == "i8" %}
-{% for name in ["q", "k"] %}
-{{ access.input_bytes(name) if BYTES else access.input8(name, D % 8 == 0) }}
+{% for name in ["q", "k", "v"] %}
+{{ access.input8(name, D % 8 == 0) }}
 {% endfor %}
-{% if SCALED %}
-var<storage, read> v: array<vec4u>;
-fn v_vector(index: u32) -> vec4u { return v[index]; }
-{% else %}
-{{ access.input8("v", D % 8 == 0) }}
-{% endif %}
 {% include "attention/result.wgsl" %}
 
 {% set THREADS = tile.down * tile.across * matrix.lanes %}
@@ -37,13 +28,10 @@ fn v_vector(index: u32) -> vec4u { return v[index]; }
 {% set OWN_KEYS = range(tile.keys // tile.across // matrix.n) %}
 {% set OWN_CHANNELS = range(WIDTH // tile.across // matrix.n) %}
 {% set OWN = tile.keys // 8 * tile.queries // THREADS %}
-{% set KIND, EACH, DEEP = ("Byte", matrix.vector_bytes, matrix.byte_k) if BYTES else ("", 8, matrix.k) %}
-{% set DEPTHS, STRIDE = range(WIDTH // DEEP), DEEP // EACH %}
+{% set DEPTHS = range(WIDTH // matrix.k) %}
 {% set SLICES = range(tile.keys // matrix.k * OWN_CHANNELS | length) | list %}
-{# The elements that one load brings, the loads that make a row, and an invocation's loads in one step. #}
-{% set BRINGS = {"q": EACH, "k": EACH, "v": 16 if SCALED else 8} %}
-{% set IN_ROW = {"k": WIDTH // BRINGS.k, "v": WIDTH // BRINGS.v} %}
-{% set LOADS = {"k": range(-(-tile.keys * IN_ROW.k // THREADS)), "v": range(-(-tile.keys * IN_ROW.v // THREADS))} %}
+{% set JOBS = tile.keys * WIDTH // 8 %}
+{% set LOADS = range(-(-JOBS // THREADS)) %}
 const THREADS = {{ THREADS }}u;
 const QUERIES = {{ tile.queries }}u;
 const KEYS = {{ tile.keys }}u;
@@ -53,26 +41,22 @@ const OWN = {{ OWN }}u;  // the groups of eight keys that a lane takes from its 
 const HEADROOM = 32768.0;
 
 // Pitches are chosen against bank conflicts: odd where fragments are loaded, 2 mod 4 where they are stored.
-const K_PITCH = {{ IN_ROW.k }}u | 1u;
-const V_PITCH = VECTORS + 1u;
+const KV_PITCH = VECTORS + 1u;
 const S_PITCH = KEYS / 4u + 2u;
 const P_PITCH = (KEYS / 8u) | 1u;
-var<workgroup> staged_k: array<vec4u, KEYS * K_PITCH>;
-var<workgroup> staged_v: array<vec4u, KEYS * V_PITCH>;
+var<workgroup> staged_k: array<vec4u, KEYS * KV_PITCH>;
+var<workgroup> staged_v: array<vec4u, KEYS * KV_PITCH>;
 var<workgroup> scores: array<vec4u, QUERIES * S_PITCH>;  // f32
 var<workgroup> weights: array<vec4u, QUERIES * P_PITCH>;  // f16
 var<workgroup> overflow: atomic<u32>;
-{% if SCALED %}
-var<workgroup> key_scales: array<vec4f, KEYS / 4u>;  // of the keys in `scores`
-{% endif %}
 
 {% for name in ["q", "k", "v"] %}
 fn load_{{ name }}(row: u32, head: u32, vector: u32) -> vec4u {
   {% if D != WIDTH %}
-    if vector * {{ BRINGS[name] }}u >= D { return vec4u(); }
+    if vector * 8u >= D { return vec4u(); }
   {% endif %}
   {% if D % 8 == 0 %}
-    return {{ name }}_vector(row * (p.heads * {{ D // BRINGS[name] }}u) + (head * {{ D // BRINGS[name] }}u + vector));
+    return {{ name }}_vector(row * (p.heads * D / 8u) + (head * (D / 8u) + vector));
   {% else %}
     return {{ name }}8((row * p.heads + head) * D + vector * 8u, D - vector * 8u);
   {% endif %}
@@ -80,93 +64,49 @@ fn load_{{ name }}(row: u32, head: u32, vector: u32) -> vec4u {
 {% endfor %}
 
 fn score4(at: u32) -> vec4f { return bitcast<vec4f>(scores[at]); }
-fn raw4(row: u32, quad: u32) -> vec4f {
-    return vec4f(bitcast<vec4<{{ "i32" if BYTES else "f32" }}>>(scores[row * S_PITCH + quad])){{ " * key_scales[quad]" if SCALED }};
-}
 fn pack4(four: vec4f) -> vec2u { return vec2u(pack2x16float(four.xy), pack2x16float(four.zw)); }
 
 // Masks and biases those of a row's scores, for keys [first, last), that need it.
 fn adjust(row: u32, head: u32, query: u32, key0: u32, first: u32, last: u32, end: u32) {
     for (var key = {{ "first" if type.bias else "max(first, end - 1u)" }}; key < last; key = min(key + 1u, last)) {
         let at = row * S_PITCH + (key - key0) / 4u;
-{% if SCALED %}
-        if key >= end { scores[at][key % 4u] = bitcast<u32>({{ "i32" if BYTES else "f32" }}(-0x40000000)); }  // times a huge scale
-{% else %}
         scores[at][key % 4u] = bitcast<u32>(adjusted(bitcast<f32>(scores[at][key % 4u]), head, query, key, end));
-{% endif %}
     }
 }
 
 fn row_top(row: u32) -> f32 {
-    var four = raw4(row, 0u);
-    for (var n = 1u; n < KEYS / 4u; n++) { four = max(four, raw4(row, n)); }
-    return max(max(four.x, four.y), max(four.z, four.w));
+    var four = score4(row * S_PITCH);
+    for (var n = 1u; n < KEYS / 4u; n++) { four = max(four, score4(row * S_PITCH + n)); }
+    return max(max(four.x, four.y), max(four.z, four.w)) * p.scale * LOG2_E;
 }
 
-{% macro guard(name, n) %}{{ "if t < %du " % (tile.keys * IN_ROW[name] % THREADS) if (n + 1) * THREADS > tile.keys * IN_ROW[name] }}{% endmacro %}
+{% macro guard(n) %}{{ "if t < %du " % (JOBS % THREADS) if (n + 1) * THREADS > JOBS }}{% endmacro %}
 {# The key (axis 0) or vector (axis 1) of an invocation's n-th load; a constant step apart where sizes allow. #}
-{% macro place(name, n, axis) %}
-  {%- set row = IN_ROW[name] %}
-  {%- if THREADS % row == 0 %}{{ ["t / %du + %du" % (row, n * THREADS // row), "t %% %du" % row][axis] }}
-  {%- else %}(t + {{ n * THREADS }}u) {{ "/%"[axis] }} {{ row }}u{% endif %}
+{% macro place(n, axis) %}
+  {%- if THREADS % (WIDTH // 8) == 0 %}{{ ["t / VECTORS + %du" % (n * THREADS * 8 // WIDTH), "t % VECTORS"][axis] }}
+  {%- else %}(t + {{ n * THREADS }}u) {{ "/%"[axis] }} VECTORS{% endif %}
 {%- endmacro %}
 {% macro fetch(name, key0) %}
-  {% for n in LOADS[name] %}
-            {{ guard(name, n) }}{
-                let key = min({{ key0 }} + {{ place(name, n, 0) }}, end - 1u);
-                next_{{ name }}{{ n }} = load_{{ name }}(key, head, {{ place(name, n, 1) }});
-    {% if SCALED and name == "v" %}
-                next_v_scale{{ n }} = v_scales[key * p.heads + head];
-    {% endif %}
-            }
+  {% for n in LOADS %}
+            {{ guard(n) }}{ next_{{ name }}{{ n }} = load_{{ name }}(min({{ key0 }} + {{ place(n, 0) }}, end - 1u), head, {{ place(n, 1) }}); }
   {% endfor %}
 {% endmacro %}
-{# Stages the scales of the keys from `key0` on, and fetches the next. #}
-{% macro pass_key_scales(key0) %}
-  {% if SCALED %}
-            if t < KEYS {
-                key_scales[t / 4u][t % 4u] = select(1e20, next_k_scale, {{ key0 }} + t < end);
-                next_k_scale = k_scales[min({{ key0 }} + KEYS + t, end - 1u) * p.heads + head];
-            }
-  {% endif %}
-{% endmacro %}
-{# The condition also keeps the driver from moving these loads down to their use. #}
-{% macro prefetch(name, key0) %}
-            if {{ key0 }} < end {
-{{ fetch(name, key0) }}
-            }
-{% endmacro %}
-{% macro put(name) %}
-  {% for n in LOADS[name] %}
-    {% if SCALED and name == "v" %}
-            {{ guard(name, n) }}{
-                let at = ({{ place(name, n, 0) }}) * V_PITCH + 2u * ({{ place(name, n, 1) }});
-                staged_v[at + flip] = wide_v{{ n }}[0];
-                staged_v[at + 1u - flip] = wide_v{{ n }}[1];
-            }
-    {% else %}
-            {{ guard(name, n) }}{ staged_{{ name }}[({{ place(name, n, 0) }}) * {{ name | upper }}_PITCH + {{ place(name, n, 1) }}] = next_{{ name }}{{ n }}; }
-    {% endif %}
-  {% endfor %}
-{% endmacro %}
-{# Turns the values that were fetched into f16. That belongs in the second phase, where the lanes have little to do. #}
-{% macro widen_values() %}
-  {% for n in LOADS.v %}
-            let bytes{{ n }} = select(next_v{{ n }}, next_v{{ n }}.zwxy, flip == 1u);
-            wide_v{{ n }} = array(widen(bytes{{ n }}.xy, f16(next_v_scale{{ n }})), widen(bytes{{ n }}.zw, f16(next_v_scale{{ n }})));
+{% macro put(name, source="next") %}
+  {% for n in LOADS %}
+            {{ guard(n) }}{ staged_{{ name }}[({{ place(n, 0) }}) * KV_PITCH + {{ place(n, 1) }}] = {{ source }}_{{ name }}{{ n }}; }
   {% endfor %}
 {% endmacro %}
 {% macro multiply_keys() %}
   {% for d in DEPTHS %}
     {% for j in OWN_KEYS %}
-            let k{{ d }}_{{ j }} = subgroupMatrixLoad<{{ KIND }}Right, col_major>(&staged_k, own_key * K_PITCH + ({{ j }}u * FN * K_PITCH + {{ d * STRIDE }}u), K_PITCH);
+            let k{{ d }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged_k, own_key * KV_PITCH + ({{ j }}u * FN * KV_PITCH + {{ d }}u * FK / 8u), KV_PITCH);
     {% endfor %}
   {% endfor %}
   {% for d in DEPTHS %}
     {% for j in OWN_KEYS %}
       {% for i in DOWN %}
         {% if d == 0 %}
-            var s{{ i }}_{{ j }} = {{ KIND }}Sum();
+            var s{{ i }}_{{ j }} = Sum();
         {% endif %}
             s{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(q{{ i }}_{{ d }}, k{{ d }}_{{ j }}, s{{ i }}_{{ j }});
       {% endfor %}
@@ -189,7 +129,7 @@ fn row_top(row: u32) -> f32 {
     {% for i in DOWN if d == 0 %}
             let w{{ i }}_{{ j }} = subgroupMatrixLoad<Left, row_major>(&weights, own_row * P_PITCH + ({{ i }}u * FM * P_PITCH + {{ j }}u * FK / 8u), P_PITCH);
     {% endfor %}
-            let v{{ n }} = subgroupMatrixLoad<Right, row_major>(&staged_v, own_channel / 8u + ({{ j }}u * FK * V_PITCH + {{ d }}u * FN / 8u), V_PITCH);
+            let v{{ n }} = subgroupMatrixLoad<Right, row_major>(&staged_v, own_channel / 8u + ({{ j }}u * FK * KV_PITCH + {{ d }}u * FN / 8u), KV_PITCH);
   {% endfor %}
 {% endmacro %}
 {% macro add_values() %}
@@ -238,22 +178,22 @@ fn row_top(row: u32) -> f32 {
     let own_scores = row * S_PITCH + part * 2u * OWN;
     let own_weights = row * P_PITCH + part * OWN;
     let flip = t / 4u % 2u;
-    let scale = p.scale * LOG2_E{{ " * q_scales[min(query0 + row, p.queries - 1u) * p.heads + head]" if SCALED }};
+    let scale = p.scale * LOG2_E;
 
-    // Queries reach their fragments through `scores`, KEYS / 4 vectors of each at a time.
-{% for depths in DEPTHS | batch(tile.keys // 4 // STRIDE) %}
-  {% set COUNT = depths | length * STRIDE %}
+    // Queries reach their fragments through `scores`, 2 * KEYS channels at a time.
+{% for depths in DEPTHS | batch(2 * tile.keys // matrix.k) %}
+  {% set COUNT = depths | length * matrix.k // 8 %}
     for (var n = 0u; n < {{ -(-tile.queries * COUNT // THREADS) }}u; n++) {
         let job = n * THREADS + t;
         if job < QUERIES * {{ COUNT }}u {
             let query = min(query0 + job / {{ COUNT }}u, p.queries - 1u);
-            scores[job / {{ COUNT }}u * S_PITCH + job % {{ COUNT }}u] = load_q(query, head, {{ depths[0] * STRIDE }}u + job % {{ COUNT }}u);
+            scores[job / {{ COUNT }}u * S_PITCH + job % {{ COUNT }}u] = load_q(query, head, {{ depths[0] }}u * FK / 8u + job % {{ COUNT }}u);
         }
     }
     workgroupBarrier();
   {% for d in depths %}
     {% for i in DOWN %}
-    let q{{ i }}_{{ d }} = subgroupMatrixLoad<{{ KIND }}Left, row_major>(&scores, (own_row + {{ i }}u * FM) * S_PITCH + {{ (d - depths[0]) * STRIDE }}u, S_PITCH);
+    let q{{ i }}_{{ d }} = subgroupMatrixLoad<Left, row_major>(&scores, (own_row + {{ i }}u * FM) * S_PITCH + {{ d - depths[0] }}u * FK / 8u, S_PITCH);
     {% endfor %}
   {% endfor %}
     workgroupBarrier();
@@ -268,16 +208,10 @@ fn row_top(row: u32) -> f32 {
     var total = 0.0;
     var key0 = start;
     loop {
-{% for name in LOADS %}{% for n in LOADS[name] %}
-        var next_{{ name }}{{ n }}: vec4u;
-{% endfor %}{% endfor %}
-{% if SCALED %}
-  {% for n in LOADS.v %}
-        var next_v_scale{{ n }}: f32;
-        var wide_v{{ n }}: array<vec4u, 2>;
-  {% endfor %}
-        var next_k_scale = k_scales[min(key0 + t % KEYS, end - 1u) * p.heads + head];
-{% endif %}
+{% for n in LOADS %}
+        var next_k{{ n }}: vec4u;
+        var next_v{{ n }}: vec4u;
+{% endfor %}
         // Fill the pipeline at key0, and raise each row's maximum to that of these keys.
         {
 {{ fetch("k", "key0") }}
@@ -287,20 +221,15 @@ fn row_top(row: u32) -> f32 {
             workgroupBarrier();
 {{ multiply_keys() }}
 {{ put_scores() }}
-{{ pass_key_scales("key0") }}
             workgroupBarrier();
 {{ put("k") }}
 {{ fetch("k", "key0 + 2u * KEYS") }}
-{% if SCALED %}
-{{ widen_values() }}
-{{ fetch("v", "key0 + KEYS") if tile.order != 1 }}
-{% endif %}
             adjust(row, head, query0 + row, key0, key0 + part * 8u * OWN, key0 + (part + 1u) * 8u * OWN, end);
             if t == 0u { atomicStore(&overflow, 0u); }
             workgroupBarrier();
         }
         let resumed = key0;
-        let new_top = max(top, row_top(row) * scale);
+        let new_top = max(top, row_top(row));
         let shrink = exp2(top - new_top);
         top = new_top;
         total *= shrink;
@@ -315,12 +244,27 @@ fn row_top(row: u32) -> f32 {
         }
 
         loop {
+            // A wait for one load is a wait for all, so keys and values are fetched together, a whole step ahead. The
+            // condition also keeps the driver from moving these loads down to their use.
+{% for n in LOADS %}
+            let held_k{{ n }} = next_k{{ n }};
+{% endfor %}
+{% set ahead %}
+{{ put("v") }}
+            if key0 + KEYS < end {
+{{ fetch("k", "key0 + 3u * KEYS") }}
+{{ fetch("v", "key0 + KEYS") }}
+            }
+{% endset %}
+{{ ahead if tile.first != 1 }}
+{{ multiply_keys() if tile.first == 2 }}
             // Lanes with `flip` read each pair of vectors backwards, which keeps eight neighbours in different banks.
 {% for n in range(OWN) %}
-            let first{{ n }} = raw4(row, (part * 2u * OWN + flip) + {{ 2 * n }}u);
-            let second{{ n }} = raw4(row, (part * 2u * OWN + 1u - flip) + {{ 2 * n }}u);
+            let first{{ n }} = score4((own_scores + flip) + {{ 2 * n }}u);
+            let second{{ n }} = score4((own_scores + 1u - flip) + {{ 2 * n }}u);
 {% endfor %}
-{{ multiply_keys() }}
+{{ ahead if tile.first == 1 }}
+{{ multiply_keys() if tile.first != 2 }}
 {% for n in range(OWN) %}
             let one{{ n }} = exp2(first{{ n }} * scale - top);
             let other{{ n }} = exp2(second{{ n }} * scale - top);
@@ -329,26 +273,17 @@ fn row_top(row: u32) -> f32 {
 {% endfor %}
             let added = dot({% for n in range(OWN) %}{{ " + " if n }}(one{{ n }} + other{{ n }}){% endfor %}, vec4f(1.0));
             if added > HEADROOM && key0 != resumed { atomicStore(&overflow, 1u); }
-{{ put("v") }}
-{{ prefetch("v", "key0 + KEYS") if not SCALED or tile.order == 1 }}
             if workgroupUniformLoad(&overflow) != 0u { break; }
 
             total += added;
             // The driver keeps these in order: the first fragments are on their way before the scores are written.
-{{ load_values(SLICES[:4]) }}
+{{ put("k", "held") if tile.putk == 1 }}
+{{ load_values(SLICES[:tile.split]) }}
 {{ put_scores() }}
-{{ load_values(SLICES[4:]) }}
+{{ put("k", "held") if tile.putk == 2 }}
+{{ load_values(SLICES[tile.split:]) }}
 {{ add_values() }}
-{{ put("k") }}
-{{ pass_key_scales("key0 + KEYS") }}
-{% if SCALED %}
-            {{ "if key0 + KEYS < end " if tile.order != 2 }}{
-{{ widen_values() }}
-{{ fetch("v", "key0 + 2u * KEYS") if tile.order == 0 }}
-            }
-{{ prefetch("v", "key0 + 2u * KEYS") if tile.order == 2 }}
-{% endif %}
-{{ prefetch("k", "key0 + 3u * KEYS") }}
+{{ put("k", "held") if tile.putk == 0 }}
             workgroupBarrier();
             key0 = min(key0 + KEYS, end);
             if {{ "true" if type.bias else "key0 + KEYS >= end" }} {
@@ -374,7 +309,7 @@ fn row_top(row: u32) -> f32 {
                 let quad = (n * THREADS + t) % (KEYS / 4u);
                 let column = 4u * quad % (KEYS / ACROSS);
                 let channel = 4u * quad / (KEYS / ACROSS) * (8u * VECTORS / ACROSS) + {{ first }}u + column;
-                let value = score4(line * S_PITCH + quad){{ ".xzyw" if SCALED }} * bitcast<f32>(weights[line * P_PITCH].x);
+                let value = score4(line * S_PITCH + quad) * bitcast<f32>(weights[line * P_PITCH].x);
                 if query0 + line < p.queries && column < {{ count }}u && channel < D { put_result(slot(group.z, query0 + line, head), channel, value); }
             }
 {% endcall %}

@@ -10,15 +10,12 @@
 {% include "attention/scores.wgsl" %}
 {% for name in ["q", "k", "v"] %}
 {{ access.input4(name, D % 4 == 0) }}
-fn load_{{ name }}(row: u32, channel: u32) -> vec4f {
-    return {{ name }}4(row * D + channel, D - channel){{ " * %s_scales[row]" % name if type.q_scales }};
-}
 {% endfor %}
 {% include "attention/result.wgsl" %}
 
 {% set KEY_QUADS = range(tile.keys // 4 // tile.across) %}
 {% set CHANNEL_QUADS = range(-(-D // (4 * tile.across))) %}
-{% set UNROLL = 1 if cpu else tile.unroll %}
+{% set UNROLL = 1 if cpu else tile.across %}
 const TX = {{ tile.across }}u;
 const TY = {{ tile.queries // 8 }}u;
 const THREADS = TX * TY;
@@ -39,7 +36,7 @@ fn stage_{{ name }}(first: u32, end: u32, head: u32, channel0: u32, t: u32) {
         var block = mat4x4f();
         if channel0 + c < D {
         {% for i in range(4) %}
-            block[{{ i }}] = load_{{ name }}(min(first + 4u * quad + {{ i }}u, end - 1u) * p.heads + head, channel0 + c);
+            block[{{ i }}] = {{ name }}4((min(first + 4u * quad + {{ i }}u, end - 1u) * p.heads + head) * D + channel0 + c, D - channel0 - c);
         {% endfor %}
         }
         let turned = transpose(block);
@@ -57,7 +54,7 @@ fn stage_v(first: u32, end: u32, head: u32, t: u32) {
     for (var job = t; job < SLICE * V_QUADS; job += THREADS) {
         let channel = job % V_QUADS * 4u;
         var four = vec4f();
-        if channel < D { four = load_v(min(first + job / V_QUADS * 4u, end - 1u) * p.heads + head, channel); }
+        if channel < D { four = v4((min(first + job / V_QUADS * 4u, end - 1u) * p.heads + head) * D + channel, D - channel); }
         right[job / V_QUADS * RIGHT_PITCH + job % V_QUADS] = four;
     }
 }

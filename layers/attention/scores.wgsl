@@ -1,5 +1,4 @@
 // The parameters of both attention kernels, and what they do to a raw score before the softmax.
-// q, k and v may all be i8, with a scale [tokens, heads] each; then D is a multiple of 32, and there is no bias of any kind.
 const D = {{ D }}u;
 const LOG2_E = 1.4426950408889634;
 const MASKED = -1e30;
@@ -18,9 +17,9 @@ struct Params {
     bias_row: u32,
 }
 var<uniform> p: Params;
-{% for name in ["bias", "q_scales", "k_scales", "v_scales"] if type[name] %}
-var<storage, read> {{ name }}: array<f32>;
-{% endfor %}
+{% if type.bias %}
+var<storage, read> bias: array<f32>;
+{% endif %}
 
 // Works in the units of the raw product. Keys from `end` on are outside this workgroup's span.
 fn adjusted(score: f32, head: u32, query: u32, key: u32, end: u32) -> f32 {

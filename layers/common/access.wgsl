@@ -48,7 +48,7 @@ fn {{ name }}4(i: u32, n: u32) -> vec4f { return {{ name }}_vector(i / 4u); }
 {% macro input8(name, wide=true) %}
 {% if type[name] == "i8" %}
 var<storage, read> {{ name }}: array<vec2u>;
-fn {{ name }}_vector(index: u32) -> vec4u { return widen({{ name }}[index], 1.0); }
+fn {{ name }}_vector(index: u32) -> vec4u { return widen({{ name }}[index]); }
 {% elif wide %}
 var<storage, read> {{ name }}: array<vec4u>;
 fn {{ name }}_vector(index: u32) -> vec4u { return {{ name }}[index]; }

@@ -23,11 +23,10 @@ alias ByteRight = subgroup_matrix_right<i8, FN, {{ matrix.byte_k }}>;
 alias ByteSum = subgroup_matrix_result<i32, FN, FM>;
 {% endif %}
 
-// Eight i8 times a scale, as eight f16, each four in the order 0, 2, 1, 3. A byte b + 128 under the exponent of 1024 is
-// the f16 1152 + b.
-fn widen(bytes: vec2u, scale: f16) -> vec4u {
+// Eight i8 as eight f16, each four in the order 0, 2, 1, 3. A byte b + 128 under the exponent of 1024 is the f16 1152 + b.
+fn widen(bytes: vec2u) -> vec4u {
     let pairs = ((bytes.xxyy >> vec4u(0u, 8u, 0u, 8u)) & vec4u(0x00ff00ffu)) ^ vec4u(0x64806480u);
-    let low = (bitcast<vec4<f16>>(pairs.xy) - 1152.0) * scale;
-    let high = (bitcast<vec4<f16>>(pairs.zw) - 1152.0) * scale;
+    let low = bitcast<vec4<f16>>(pairs.xy) - 1152.0;
+    let high = bitcast<vec4<f16>>(pairs.zw) - 1152.0;
     return vec4u(bitcast<vec2u>(low), bitcast<vec2u>(high));
 }

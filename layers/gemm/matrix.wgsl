@@ -27,7 +27,7 @@ const V = {{ V }}u;  // vectors of a row in one step
 const EACH = {{ EACH }}u;  // elements of a vector
 const BK = V * EACH;
 const PITCH = V | 1u;  // odd, so that the eight rows of a fragment load miss each other's banks
-const BAND = {{ tile.band }}u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
+const BAND = 8u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
 
 var<private> batch: u32;
 var<workgroup> staged: array<vec4u, {{ VECTORS }}>;  // the rows of A, then those of B
@@ -126,21 +126,19 @@ fn line(t: u32) -> u32 {
 {{ fetch("BK") }}
     workgroupBarrier();
 {{ load_slice(0) }}
-    // `min` hides the trip count, so the driver cannot drop the condition below when it unrolls.
+    // `min` hides the trip count, so the driver keeps the steps apart when it unrolls.
     for (var k0 = 0u; k0 < p.depth; k0 = min(k0 + BK, p.depth)) {
 {% for k in range(SLICES - 1) %}
 {{ load_slice(k + 1) }}
   {% if loop.last %}
         workgroupBarrier();
 {{ put() }}
-        if k0 + 2u * BK < p.depth {  // the condition also keeps the driver from moving these loads down to their use
-{{ fetch("k0 + 2u * BK") }}
-        }
   {% endif %}
 {{ multiply_slice(k) }}
 {% endfor %}
         workgroupBarrier();
 {{ load_slice(0) }}
+{{ fetch("k0 + 2u * BK") }}
 {{ multiply_slice(SLICES - 1) }}
     }
     workgroupBarrier();

@@ -2,13 +2,15 @@
 //
 // Contract  With H the orthogonal Hadamard matrix of each BLOCK channels, and s[c] = balance[c], or its inverse with
 //           INVERSE: scales[i] * y[i] = H (s * x[i]), rounded, where scales[i] brings the row's largest to 127. A row that
-//           is not finite gets a scale that is not. With RESTORE, y[i] = H (scales[i] * x[i]) / s, and scales is optional.
+//           is not finite gets a scale that is not. A y of floats has no scales and is not rounded.
+//           With RESTORE, y[i] = H (scales[i] * x[i]) / s, and scales is optional.
 // Layout    x: [rows, WIDTH]. y: [rows, PADDED], whole blocks. scales: [rows]. balance: [p.period, WIDTH], of which row i
 //           takes row i % p.period.
 // Tile      An invocation keeps 16 channels of each of EACH blocks, and trades them twice with the others of its block.
 //           TEAM invocations take a row, and a workgroup ROWS rows. Grid: ceil(rows / ROWS).
-// Given     WIDTH; BLOCK, 128 or 256; TEAM, a multiple of BLOCK / 16; ROWS; INVERSE; RESTORE, which needs whole blocks.
+// Given     WIDTH; BLOCK, 128 or 256; TEAM, a multiple of BLOCK / 16; ROWS; INVERSE; RESTORE. A y of floats needs whole blocks.
 {% import "common/access.wgsl" as access with context %}
+{% set ROUND = type.y == "i8" %}
 {% set BLOCKS = -(-WIDTH // BLOCK) %}
 {% set EACH = -(-BLOCKS * BLOCK // (16 * TEAM)) %}
 const WIDTH = {{ WIDTH }}u;
@@ -24,7 +26,7 @@ struct Params { rows: u32, period: u32 }
 var<uniform> p: Params;
 {{ access.input4("x", WIDTH % 4 == 0) }}
 {{ access.input4("balance", WIDTH % 4 == 0) }}
-{% if RESTORE %}
+{% if not ROUND %}
   {% if type.scales %}
 var<storage, read> scales: array<f32>;
   {% endif %}
@@ -79,7 +81,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     let live = group.x * ROWS + t / TEAM < p.rows;
     let row = min(group.x * ROWS + t / TEAM, p.rows - 1u);
     const NORM = 1.0 / sqrt(f32(BLOCK));
-{% if not RESTORE %}
+{% if ROUND %}
     if t < ROWS { atomicStore(&tops[t], 0u); }
 {% endif %}
 
@@ -95,11 +97,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     own[{{ e }}] = hadamard(t, own[{{ e }}]);
 {% endfor %}
 
-{% if RESTORE %}
+{% if not ROUND %}
     for (var e = 0u; e < EACH; e++) {
         for (var n = 0u; n < 4u; n++) {
             let c = 16u * (e * TEAM + t % TEAM) + 4u * n;
-            if live && c < WIDTH { put_y4(row * WIDTH + c, 4u, own[e][n] * NORM{{ " * scales[row]" if type.scales }} * factor(row, c)); }
+            if live && c < WIDTH { put_y4(row * WIDTH + c, 4u, own[e][n] * NORM{{ " * scales[row]" if type.scales }}{{ " * factor(row, c)" if RESTORE }}); }
         }
     }
 {% else %}

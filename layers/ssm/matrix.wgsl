@@ -10,7 +10,8 @@
 //           CHUNK states, so no two need the same fragment of b, c or the weights: those come straight from storage.
 //           All else passes through one small buffer in turn, so that several workgroups share a multiprocessor and
 //           hide each other's barriers. Grid: (heads * ceil(width / WIDTH), sequences).
-// Given     tile; STATES; WIDE, if every head of x starts and ends on a multiple of 4.
+// Given     tile; STATES; WIDE, if every head of x starts and ends on a multiple of 4; WHOLE, if tokens, states and width
+//           are whole tiles.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}
 {% import "ssm/view.wgsl" as view %}
@@ -75,9 +76,9 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
   {% for n in ITEMS %}
         {
             let token = {{ chunk }} * CHUNK + row_of(t + {{ n }}u * THREADS);
-            let start = {{ view.row("x", "sequence", "min(token, p.tokens - 1u)") }} + head * p.width;
+            let start = {{ view.row("x", "sequence", "token" if WHOLE else "min(token, p.tokens - 1u)") }} + head * p.width;
     {% for channel in ["own_channel", "(own_channel + 4u)"] %}
-            if {{ channel }} < p.width { x{{ n }}_{{ loop.index0 }} = x4(start + {{ channel }}, p.width - {{ channel }}); }
+            {{ "if %s < p.width " % channel if not WHOLE }}{ x{{ n }}_{{ loop.index0 }} = x4(start + {{ channel }}, p.width - {{ channel }}); }
     {% endfor %}
             f{{ n }} = factors[first_chunk * CHUNK + token];
         }
@@ -105,31 +106,31 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {% endmacro %}
 {# Loads the subgroup's rows of one left operand: a round of c or b, or the weights. The driver reads a right operand
    from storage two bytes at a time, so none is. #}
-{% macro fetch(name, r="", chunk="chunk") %}
+{% macro fetch(name, r=0) %}
   {% for k in DEPTHS %}
-        {
+        {{ "if %du <= subgroup " % k if name == "weights" and tile.skip and k }}{
     {% if name == "weights" %}
             let at = (first_chunk + chunk) * TRIANGLE * 64u + in_triangle(own, min({{ k }}u * F, own));
     {% elif name == "c" %}
-            let at = (first_matrix + {{ chunk }}) * OPERAND + in_matrix(own, {{ r }}u * CHUNK + {{ k }}u * F, STATES);
+            let at = (first_matrix + chunk) * OPERAND + in_matrix(own, {{ r }}u * CHUNK + {{ k }}u * F, STATES);
     {% else %}
             let at = (first_matrix + chunk) * OPERAND + in_matrix({{ r }}u * CHUNK + own, {{ k }}u * F, CHUNK);
     {% endif %}
-            {{ name }}{{ r }}_high{{ k }} = subgroupMatrixLoad<Left, row_major>(&{{ name }}, at, 2u);
-            {{ name }}{{ r }}_low{{ k }} = subgroupMatrixLoad<Left, row_major>(&{{ name }}, at + 32u, 2u);
+            left_high{{ k }} = subgroupMatrixLoad<Left, row_major>(&{{ name }}, at, 2u);
+            left_low{{ k }} = subgroupMatrixLoad<Left, row_major>(&{{ name }}, at + 32u, 2u);
         }
   {% endfor %}
 {% endmacro %}
-{# SUMS += LEFT * staged #}
-{% macro multiply(sums, left) %}
+{# SUMS += left * staged #}
+{% macro multiply(sums, triangular=false) %}
   {% for k in DEPTHS %}
-        {{ "if %du <= subgroup " % k if left == "weights" }}{
+        {{ "if %du <= subgroup " % k if triangular }}{
     {% for j in ACROSS %}
             let high{{ j }} = subgroupMatrixLoad<Right, row_major>(&staged, {{ k }}u * F * HALVES_PITCH + {{ j }}u * F / 8u, HALVES_PITCH);
             let low{{ j }} = subgroupMatrixLoad<Right, row_major>(&staged, {{ k }}u * F * HALVES_PITCH + {{ j }}u * F / 8u + EIGHTS, HALVES_PITCH);
     {% endfor %}
     {% for one, other in [("low", "high"), ("high", "low"), ("high", "high")] %}{% for j in ACROSS %}
-            {{ sums }}{{ j }} = subgroupMatrixMultiplyAccumulate({{ left }}_{{ one }}{{ k }}, {{ other }}{{ j }}, {{ sums }}{{ j }});
+            {{ sums }}{{ j }} = subgroupMatrixMultiplyAccumulate(left_{{ one }}{{ k }}, {{ other }}{{ j }}, {{ sums }}{{ j }});
     {% endfor %}{% endfor %}
         }
   {% endfor %}
@@ -151,24 +152,6 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
         }
   {% endfor %}
 {% endmacro %}
-{% set FETCHES = [] %}
-{% for r in ROUNDS %}{% set _ = FETCHES.append(("c", r)) %}{% endfor %}
-{% set _ = FETCHES.append(("weights", "")) %}
-{% for r in ROUNDS %}{% set _ = FETCHES.append(("b", r)) %}{% endfor %}
-{# The n-th product, and the loads for the one after it. #}
-{% macro product(n, sums) %}
-  {% set early = tile.ahead[n] == "1" if n < tile.ahead | length else false %}
-  {% set following %}
-    {% if n + 1 < FETCHES | length %}
-{{ fetch(*FETCHES[n + 1]) }}
-    {% elif tile.carry %}
-{{ fetch("c", 0, "next") }}
-    {% endif %}
-  {% endset %}
-{{ following if early }}
-{{ multiply(sums, FETCHES[n] | join) }}
-{{ following if not early }}
-{% endmacro %}
 
 {{ fragments.entry() }} {
     let t = subgroup * LANES + lane;
@@ -181,10 +164,10 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
     let own_channel = left + t % EIGHTS * 8u;
     let flip = t / 4u % 2u;
 
-{% for name in FETCHES %}{% for k in DEPTHS %}
-    var {{ name | join }}_high{{ k }}: Left;
-    var {{ name | join }}_low{{ k }}: Left;
-{% endfor %}{% endfor %}
+{% for k in DEPTHS %}
+    var left_high{{ k }}: Left;
+    var left_low{{ k }}: Left;
+{% endfor %}
 {% for n in ITEMS %}
     var f{{ n }}: vec4f;
   {% for v in range(2) %}
@@ -199,23 +182,12 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
             {{ h }} = initial[(source + channel) * p.states + state];
 {% endcall %}
     {
-{{ fetch("c", 0, "0u") if tile.carry }}
 {{ fetch_x("0u") }}
 {{ share_tops() }}
     }
-{% if tile.warm %}
-    var touched = 0u;
-{% endif %}
 
     for (var chunk = 0u; chunk < p.chunks; chunk++) {
-        let next = min(chunk + 1u, p.chunks - 1u);
-{{ fetch("c", 0) if not tile.carry }}
-{% if tile.warm %}
-        let share = (group.x * 32u + t % 32u) * 4u % OPERAND + (first_matrix + min(chunk + 2u, p.chunks - 1u)) * OPERAND;
-        let touch0 = weights[(first_chunk + next) * TRIANGLE * 64u + ((group.x % p.blocks * (160u / p.blocks) + min(t, 160u / p.blocks - 1u)) * 4u)].x;
-        let touch1 = b[share].x;
-        let touch2 = c[share].x;
-{% endif %}
+{{ fetch("c", 0) }}
         var tallest = tops[0];
         for (var n = 1u; n < SUBGROUPS; n++) { tallest = max(tallest, tops[n]); }
         let units = vec3f(unit_of(tallest.x), unit_of(tallest.y), unit_of(tallest.z));
@@ -233,7 +205,8 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
         stage(t + {{ n }}u * THREADS, h{{ r }}_{{ n }}_0 * inverse_of(units.z), h{{ r }}_{{ n }}_1 * inverse_of(units.z), flip == 1u);
   {% endfor %}
         workgroupBarrier();
-{{ product(r, "carried") }}
+{{ multiply("carried") }}
+{{ fetch("weights") if loop.last else fetch("c", r + 1) }}
         workgroupBarrier();
 {% endfor %}
 
@@ -242,7 +215,8 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
         if own_channel == left { fading[row_of(t + {{ n }}u * THREADS)] = f{{ n }}.z * units.z; }
 {% endfor %}
 {{ stage_x("x") }}
-{{ product(ROUNDS | length, "within") }}
+{{ multiply("within", triangular=true) }}
+{{ fetch("b", 0) }}
 
         var partial: array<vec4f, {{ 2 * ITEMS | length }}>;
 {{ put("carried") }}
@@ -258,7 +232,7 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {% for n in range(2 * ITEMS | length) %}
         {
             let at = chunk * CHUNK + (t + {{ n }}u * THREADS) / (WIDTH / 4u);
-            if at < p.tokens && channel < p.width { put_y4({{ view.row("y", "sequence", "at") }} + head * p.width + channel, p.width - channel, partial[{{ n }}]); }
+            {{ "if at < p.tokens && channel < p.width " if not WHOLE }}{ put_y4({{ view.row("y", "sequence", "at") }} + head * p.width + channel, p.width - channel, partial[{{ n }}]); }
         }
 {% endfor %}
 
@@ -266,13 +240,14 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {{ stage_x("y") }}
         let decay = f0.w;
 {% set fetch_next %}
-        if next > chunk {
-{{ fetch_x("next") }}
+        if chunk + 1u < p.chunks {
+{{ fetch_x("(chunk + 1u)") }}
         }
 {% endset %}
 {% for r in ROUNDS %}
 {{ fetch_next if tile.late == r }}
-{{ product(ROUNDS | length + 1 + r, "added%d_" % r) }}
+{{ multiply("added%d_" % r) }}
+{{ fetch("b", r + 1) if not loop.last }}
 {% endfor %}
 {{ fetch_next if tile.late >= ROUNDS | length }}
 {% for r in ROUNDS %}
@@ -284,14 +259,8 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
         }
   {% endfor %}{% endfor %}
 {% endfor %}
-{% if tile.warm %}
-        touched ^= touch0 ^ touch1 ^ touch2;
-{% endif %}
 {{ share_tops() }}
     }
-{% if tile.warm %}
-    if p.tokens == 0u { last[0] = f32(touched); }
-{% endif %}
 
     let kept = (sequence * p.heads + head) * p.width;
 {% call(h) each_state() %}

@@ -4,7 +4,8 @@
 // Layout    b_source, c_source: views [sequences, tokens, groups, states]. For each of [sequences, groups, chunks], b has a
 //           matrix [STATES, CHUNK], c one [CHUNK, STATES], and units has b's and then c's. See halves.wgsl.
 // Tile      A workgroup takes one matrix. Grid: (chunks, 2 * groups, sequences).
-// Given     tile; STATES; WIDE, if every row of c starts and ends on a multiple of 4.
+// Given     tile; STATES; WIDE, if every row of c starts and ends on a multiple of 4; WHOLE, if tokens and states are whole
+//           tiles.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}
 {% import "ssm/view.wgsl" as view %}
@@ -27,15 +28,15 @@ var<workgroup> tops: array<f32, SUBGROUPS>;
 // Four elements along a row of each matrix. `id` is the chunk, group and sequence.
 fn b4(id: vec3u, state: u32, column: u32) -> vec4f {
     let tokens = id.x * CHUNK + column + vec4u(0u, 1u, 2u, 3u);
-    let at = {{ view.row("b", "id.z", "min(tokens, vec4u(p.tokens - 1u))") }} + id.y * p.b_group + min(state, p.states - 1u);
+    let at = {{ view.row("b", "id.z", "tokens" if WHOLE else "min(tokens, vec4u(p.tokens - 1u))") }} + id.y * p.b_group + min(state, p.states - 1u);
     let values = vec4f(b_source[at.x], b_source[at.y], b_source[at.z], b_source[at.w]);
-    return select(vec4f(), values, (tokens < vec4u(p.tokens)) & vec4(state < p.states));
+    return {{ "values" if WHOLE else "select(vec4f(), values, (tokens < vec4u(p.tokens)) & vec4(state < p.states))" }};
 }
 fn c4(id: vec3u, row: u32, state: u32) -> vec4f {
     let token = id.x * CHUNK + row;
     let first = min(state, (p.states - 1u) & ~3u);
     let values = c_source4({{ view.row("c", "id.z", "min(token, p.tokens - 1u)") }} + id.y * p.c_group + first, p.states - first);
-    return select(vec4f(), values, token < p.tokens && state < p.states);
+    return {{ "values" if WHOLE else "select(vec4f(), values, token < p.tokens && state < p.states)" }};
 }
 
 {{ fragments.entry() }} {

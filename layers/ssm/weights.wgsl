@@ -49,7 +49,8 @@ fn sum_at(head: u32, token: u32) -> vec2f { return select(sums2(head, token / 2u
 fn decays4(head: u32, until: vec2f, first: u32) -> vec4f {
     let one = until.xyxy - sums2(head, first / 2u);
     let other = until.xyxy - sums2(head, first / 2u + 1u);
-    return exp2(LOG2_E * (vec4f(one.xz, other.xz) + vec4f(one.yw, other.yw)));
+    // Above the diagonal the exponent is huge, and must not turn a product's zero into NaN.
+    return exp2(min(LOG2_E * (vec4f(one.xz, other.xz) + vec4f(one.yw, other.yw)), vec4f(127.0)));
 }
 
 fn step_at(id: vec3u, token: u32, head: u32) -> f32 {
@@ -102,6 +103,10 @@ fn place_of(item: u32) -> vec2u {
         let item = min(n * THREADS + t, 32u * TRIANGLE - 1u);
         products[2u * n] = bitcast<vec4f>(staged[2u * item]);
         products[2u * n + 1u] = bitcast<vec4f>(staged[2u * item + 1u]);
+        let place = place_of(item);
+        let columns = place.y + vec4u(0u, 1u, 2u, 3u);
+        products[2u * n] = select(vec4f(), products[2u * n], columns <= vec4u(place.x));
+        products[2u * n + 1u] = select(vec4f(), products[2u * n + 1u], columns + 4u <= vec4u(place.x));
         top = max(top, top_of(products[2u * n], products[2u * n + 1u]));
     }
     tops[subgroup] = subgroup_top(top);
@@ -150,9 +155,8 @@ fn place_of(item: u32) -> vec2u {
             if item < 32u * TRIANGLE {
                 let place = place_of(item);
                 let until = sum_at(head, place.x);
-                let columns = place.y + vec4u(0u, 1u, 2u, 3u);
-                let first = select(vec4f(), decays4(head, until, place.y), columns <= vec4u(place.x));
-                let second = select(vec4f(), decays4(head, until, place.y + 4u), columns + 4u <= vec4u(place.x));
+                let first = decays4(head, until, place.y);
+                let second = decays4(head, until, place.y + 4u);
                 let cut = halve(products[2u * n] * inverse * first, products[2u * n + 1u] * inverse * second, true);
                 let at = 64u * (chunk * TRIANGLE + item / 32u) + item % 32u;
                 weights[at] = cut.high;

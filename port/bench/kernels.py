@@ -72,8 +72,8 @@ class KernelBench:
         }
 
     def _ceiling(self, strategy: Strategy) -> float:
-        """Without matrix units for integers, bytes are widened and multiplied as floats are."""
-        on_bytes = strategy.quantized and strategy.path == "matrix" and _BYTE_UNITS in self.peak_flops
+        """Without matrix units for integers, bytes are widened and multiplied as floats are. A cache always is."""
+        on_bytes = "weight" in strategy.quantized and strategy.path == "matrix" and _BYTE_UNITS in self.peak_flops
         return self.peak_flops[_BYTE_UNITS if on_bytes else strategy.path]
 
 

@@ -21,7 +21,8 @@ def _heads(x: Tensor) -> Tensor:
 def _key_balance(q_gain: Array, k_gain: Array) -> Array:
     """[heads, 128]: keys times this and queries over it have the same gain in each of RoPE's pairs."""
     q, k = (np.hypot(*gain.astype(np.float32).reshape(-1, 2).T).clip(1e-6) for gain in (q_gain, k_gain))
-    return (np.repeat(np.sqrt(q / k), 2) * random_signs(q_gain.size)).reshape(-1, HEAD_DIM)
+    balance: Array = np.repeat(np.sqrt(q / k), 2) * random_signs(q_gain.size)
+    return balance.reshape(-1, HEAD_DIM)
 
 
 class SelfAttention:

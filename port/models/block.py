@@ -1,5 +1,7 @@
 """One block of the DiT."""
 
+from collections.abc import Callable
+
 from port.config import DiTConfig
 from port.gpu import Tensor
 from port.models.attention import CrossAttention, SelfAttention, TextKV
@@ -8,6 +10,8 @@ from port.models.layers import Linear, Mlp
 from port.models.loader import Loader
 from port.models.ssm import Mamba2Mixer, MixerState
 from port.ops.elementwise import add
+from port.ops.int8 import Quantized
+from port.ops.linear import linear
 from port.ops.norm import film_layer_norm, layer_norm
 from port.ops.rope import Positions
 
@@ -23,7 +27,16 @@ class CameraInjector:
 
     def __call__(self, camera: Tensor) -> Tensor:
         """[L, D] → each token's scale, then shift: [L, 2D]."""
-        return self.scale_shift(self.injector(camera, residual=camera))
+        return self.prepare(camera)()
+
+    def prepare(self, camera: Tensor) -> Callable[[], Tensor]:
+        """The same for each pass of a chunk. In int8 only the last product's input is kept, a quarter of the bytes."""
+        last, dtype = self.scale_shift, camera.dtype
+        x = last.operand(self.injector(camera, residual=camera))
+        if isinstance(x, Quantized):
+            return lambda: linear(x, last.weight, last.bias, dtype=dtype)
+        film = last(x)
+        return lambda: film
 
 
 class Block:

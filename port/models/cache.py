@@ -7,7 +7,7 @@ from typing import NamedTuple
 from port.config import HEAD_DIM
 from port.gpu import Device, DType, Tensor
 from port.ops.attention import attention
-from port.ops.int8 import Quantized, quantize, restore
+from port.ops.int8 import Quantized, quantize, restore, rotate, widen
 
 
 class KVCache:
@@ -87,8 +87,9 @@ class ByteCache(KVCache):
         return restore(k, self.balances.keys, self.dtype), restore(v, self.balances.values, self.dtype)
 
     def attend(self, q: Tensor, end_frame: int) -> Tensor:
-        queries = quantize(q, self.balances.keys, inverse=True)
-        rotated = attention(queries, *self._kept(self.visible(end_frame)), dtype=self.dtype)
+        """In floats: the lanes bound attention, not the matrix units, so 8-bit products would only slow it."""
+        k, v = (widen(kept, self.dtype) for kept in self._kept(self.visible(end_frame)))
+        rotated = attention(rotate(q, self.balances.keys, inverse=True), k, v)
         return restore(rotated, self.balances.values, self.dtype)
 
     def _kept(self, rows: slice) -> tuple[Quantized, Quantized]:

@@ -1,6 +1,5 @@
 """The diffusion transformer, with what is fixed for a timestep, a prompt or a chunk computed once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from port.config import DiTConfig
@@ -10,7 +9,7 @@ from port.models.block import Block, Memory
 from port.models.cache import KVCache
 from port.models.embeddings import CameraEmbedding, Head, PatchEmbedding, TextEmbedding, TimeEmbedding, unpatchify
 from port.models.loader import Loader
-from port.models.placement import Kind
+from port.models.placement import Film, Kind
 from port.ops.rope import Positions
 
 
@@ -28,13 +27,13 @@ class ChunkContext:
 
     positions: Positions
     condition_share: Tensor
-    films: list[Callable[[], Tensor]]
+    films: list[Film]
     text: list[TextKV]
 
 
 class DiT:
     def __init__(self, w: Loader, config: DiTConfig) -> None:
-        self.device, self.placement = w.device, w.placement
+        self.device, self.placement, self._int8 = w.device, w.placement, w.int8
         self.patch_embedding = PatchEmbedding(w.at("patch_embedding"))
         self.camera_embedding = CameraEmbedding(w)
         self.time_embedding = TimeEmbedding(w)
@@ -57,7 +56,10 @@ class DiT:
         _, frames, height, width = condition.shape
         positions = Positions.of(self.device, first_frame, (frames, height // 2, width // 2))
         camera = self.camera_embedding(rays)
-        films = [self.placement.film(f"blocks.{n}", block.camera, camera) for n, block in enumerate(self.blocks)]
+        films = [
+            self.placement.film(f"blocks.{n}", block.camera.prepare, camera, 1 if self._int8 else 2)
+            for n, block in enumerate(self.blocks)
+        ]
         return ChunkContext(positions, self.patch_embedding.condition(condition), films, text)
 
     def modulation(self, timestep: int) -> Modulation:

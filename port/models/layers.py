@@ -26,6 +26,10 @@ class Linear:
             self.weight, self.balance = w.matrix(*weights), None
         self.bias = w.vector(*(f"{prefix}bias" for prefix in prefixes)) if w.has(f"{prefixes[0]}bias") else None
 
+    def operand(self, x: Tensor) -> Operand:
+        """x as the product takes it."""
+        return x if self.balance is None else quantize(x, self.balance)
+
     def __call__(
         self,
         x: Tensor,
@@ -36,9 +40,8 @@ class Linear:
         dtype: DType | None = None,
         outputs: slice = slice(None),
     ) -> Tensor:
-        operand = x if self.balance is None else quantize(x, self.balance)
         weight, bias, dtype = self.weight[outputs], part(self.bias, outputs), dtype or (residual or x).dtype
-        return linear(operand, weight, bias, activation=activation, gate=gate, residual=residual, dtype=dtype)
+        return linear(self.operand(x), weight, bias, activation=activation, gate=gate, residual=residual, dtype=dtype)
 
 
 class Mlp:

@@ -7,6 +7,8 @@ from enum import Enum
 
 from port.gpu import Tensor
 
+Film = Callable[[], Tensor]
+
 _READ_AT_START = re.compile(r"(^|\.)(cross_attn\.[kv]|text_embedding|time_embedding|time_projection)\.")
 
 
@@ -44,12 +46,9 @@ class Placement:
     def weight(self, name: str, tensor: Tensor) -> Tensor:
         return self.place(Kind.START_WEIGHTS if _READ_AT_START.search(name) else Kind.WEIGHTS, name, tensor)
 
-    def film(self, name: str, compute: Callable[[Tensor], Tensor], camera: Tensor) -> Callable[[], Tensor]:
-        """A block's scale and shift, each the size of `camera`: computed now and kept, or else at each use."""
-        if not self.keeps(Item(Kind.FILMS, name), camera, 2):
-            return lambda: compute(camera)
-        kept = compute(camera)
-        return lambda: kept
+    def film(self, name: str, prepare: Callable[[Tensor], Film], camera: Tensor, copies: int) -> Film:
+        """A block's scale and shift: prepared now, in at most `copies` of the camera's size, or else at each use."""
+        return prepare(camera) if self.keeps(Item(Kind.FILMS, name), camera, copies) else lambda: prepare(camera)()
 
 
 class Census(Placement):

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from port.gpu import Device, DType, Tensor
-from port.ops.int8 import Operand, parts_of
-from port.ops.split import bindable_rows, ceil_div, part, pieces
+from port.ops.split import bindable_rows, ceil_div, pieces
 from port.ops.tiles import MatrixAttentionTile, PortableAttentionTile
 from port.ops.tuning import pick
 
@@ -21,7 +20,7 @@ _PORTABLE = [PortableAttentionTile(128, 128, 16), PortableAttentionTile(64, 64, 
 _PORTABLE_CPU = [PortableAttentionTile(32, 32, 8)]
 
 _FEW_KEYS = 512
-_BUSY_GRID = 1024  # workgroups that keep a large GPU evenly loaded until near the end
+_BUSY_GRID = 2560  # workgroups that keep a large GPU evenly loaded until near the end
 _MOST_SPANS = 8  # each has a result of its own until they are merged
 _SHORTEST_SPAN = 2048  # keys; below this, merging costs more than an even load gains
 _LOOPS_A_KEY = 16  # an upper bound, over both kernels' CPU tiles
@@ -48,9 +47,9 @@ def _span(q: Tensor, k: Tensor, tile: AttentionTile, spans: int | None) -> int:
 
 
 def attention(
-    q: Operand,
-    k: Operand,
-    v: Operand,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     bias: Tensor | None = None,
     scale: float | None = None,
@@ -64,12 +63,7 @@ def attention(
     q and the result: [queries, heads, D]; k, v: [keys, heads, D], D up to 128; bias: f32 [heads, queries, keys].
     `scale` defaults to 1/√D. The last key and value stand for `last_key_count` equal ones. f16 operands go to the
     matrix units where the device has them. Keys are cut into `spans`, or more if the device's limits demand it.
-    All three may be quantised to 8 bits; then the result is f32 unless told otherwise, and no score has a bias.
     """
-    (q, q_scales), (k, k_scales), (v, v_scales) = map(parts_of, (q, k, v))
-    scaled = [scales is not None for scales in (q_scales, k_scales, v_scales)]
-    if any(scaled) and (not all(scaled) or bias is not None or last_key_count != 1):
-        raise ValueError("attention: q, k and v must all be quantised or none, and then take no bias or repeated key.")
     device, (queries, heads, head_dim) = q.device, q.shape
     if k.shape != v.shape or k.shape[1:] != q.shape[1:] or not len(k) or head_dim > MAX_HEAD_DIM:
         raise ValueError(f"attention: {q}, {k} and {v} must share heads of at most {MAX_HEAD_DIM}, and have a key.")
@@ -77,15 +71,13 @@ def attention(
         raise ValueError(f"attention: the bias {bias} must be f32 [{heads}, {queries}, {len(k)}].")
     if scale is not None and not scale > 0:
         raise ValueError(f"attention: the scale must be positive, not {scale}.")
-    on_matrix = device.matrix is not None and q.dtype == k.dtype == v.dtype in ("f16", "i8")
+    on_matrix = device.matrix is not None and q.dtype == k.dtype == v.dtype == "f16"
     problem = f"attention {queries}×{heads}×{head_dim}, {'many' if len(k) > _FEW_KEYS else 'few'} keys"
-    problem += ", int8" if q_scales else ""
     tile = tile or pick(device, problem, _candidates(device, on_matrix, head_dim))
     kernel = "attention/matrix" if isinstance(tile, MatrixAttentionTile) else "attention/portable"
     span = _span(q, k, tile, spans)
     spans = ceil_div(len(k), span)
-    result = device.empty(q.shape, dtype or (q_scales or q).dtype)
-    given = {"D": head_dim, "tile": tile, "BYTES": bool(q_scales and device.matrix and device.matrix.byte_k)}
+    result = device.empty(q.shape, dtype or q.dtype)
 
     work = 4.0 * heads * head_dim  # of one query and one key
     affordable = max(tile.queries, device.limits.work / (work * span))
@@ -96,21 +88,17 @@ def attention(
         mass = None if spans == 1 else device.empty((spans, count, heads), "f32")
         step = span * max(1, int(min(bindable_rows(k), device.limits.work / (work * count))) // span)
         for start in range(0, len(k), step):
-            keys, some = min(step, len(k) - start), slice(start, start + step)
+            keys = min(step, len(k) - start)
             device.run(
                 kernel,
                 (ceil_div(count, tile.queries), heads, ceil_div(keys, span)),
-                {"q": q[rows], "k": k[some], "v": v[some], "bias": bias, "o": parts, "mass": mass}
-                | {
-                    "q_scales": part(q_scales, rows),
-                    "k_scales": part(k_scales, some),
-                    "v_scales": part(v_scales, some),
-                },
+                {"q": q[rows], "k": k[start : start + keys], "v": v[start : start + keys]}
+                | {"bias": bias, "o": parts, "mass": mass},
                 {"queries": count, "keys": keys, "heads": heads, "span": span, "first_span": start // span}
                 | {"scale": scale or head_dim**-0.5}
                 | {"last_bias": math.log(last_key_count) if start + keys == len(k) else 0.0}
                 | {"bias_start": rows.start * len(k) + start, "bias_head": queries * len(k), "bias_row": len(k)},
-                given,
+                {"D": head_dim, "tile": tile},
                 fixed=("heads",),
                 flops=work * count * keys,
                 label=problem,

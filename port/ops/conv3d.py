@@ -18,6 +18,8 @@ CHANNEL_GRAIN = 8
 _TILES = [
     ConvTile(16, 96, 64, 4, 2),
     ConvTile(16, 96, 32, 4, 2),
+    ConvTile(16, 96, 16, 4, 3),
+    ConvTile(18, 96, 16, 6, 2),
     ConvTile(16, 96, 16, 4, 2),
     ConvTile(12, 96, 16, 4, 2),
     ConvTile(8, 96, 16, 2, 2),

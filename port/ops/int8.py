@@ -8,7 +8,7 @@ import numpy as np
 from port.gpu import Array, DType, Tensor
 from port.ops.split import bindable_rows, ceil_div, part, pieces, row_pieces
 
-_TEAM = 160  # the most invocations that share a row
+_TEAM = 128  # the most invocations that share a row
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,25 @@ def quantize(x: Tensor, balance: Tensor, *, inverse: bool = False, out: Quantize
     return out
 
 
+def rotate(x: Tensor, balance: Tensor, *, inverse: bool = False) -> Tensor:
+    """`quantize` without the rounding, for whole blocks."""
+    y = x.device.empty(x.shape, x.dtype)
+    _rotate(x, balance, None, y, inverse, restore=False)
+    return y
+
+
+def widen(x: Quantized, dtype: DType) -> Tensor:
+    """Its values times its scales, still rotated."""
+    device, width = x.values.device, x.values.shape[-1]
+    y = device.empty(x.values.shape, dtype)
+    for rows in pieces(len(x), min(bindable_rows(y), device.limits.workgroups * 4096 // y[0].size), grain=128):
+        tensors, count = {"x": x.values[rows], "scales": x.scales[rows], "y": y[rows]}, y[rows].size
+        device.run("int8/widen", (ceil_div(count, 4096),), tensors, {"count": count}, {"WIDTH": width})
+    return y
+
+
 def restore(x: Operand, balance: Tensor, dtype: DType, *, inverse: bool = False) -> Tensor:
-    """Undoes `quantize` of whole blocks, or the rotation alone of a sum of such rows."""
+    """Undoes `quantize` of whole blocks, or `rotate`."""
     values, scales = parts_of(x)
     y = values.device.empty(values.shape, dtype)
     _rotate(values, balance, scales, y, inverse, restore=True)
@@ -62,7 +79,7 @@ def restore(x: Operand, balance: Tensor, dtype: DType, *, inverse: bool = False)
 
 def _rotate(x: Tensor, balance: Tensor, scales: Tensor | None, y: Tensor, inverse: bool, restore: bool) -> None:
     device, width, block = x.device, x.shape[-1], _block(x.shape[-1])
-    if x.shape[-len(balance.shape) :] != balance.shape or (restore and width % block):
+    if x.shape[-len(balance.shape) :] != balance.shape or (y.dtype != "i8" and width % block):
         raise ValueError(f"int8: {x} does not suit the balance {balance}, or is not of whole blocks.")
     blocks, sharers, period = ceil_div(width, block), block // 16, balance.size // width
     threads = min(_TEAM, device.limits.workgroup_size)

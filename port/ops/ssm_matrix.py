@@ -16,11 +16,10 @@ class MatrixScanTile:
 
     chunk: int = 64  # tokens; a multiple of 16
     width: int = 32  # a workgroup's channels
-    heads: int = 12  # that share one computation of c·b
-    ahead: str = "11100"
-    carry: bool = True
-    late: int = 2
-    warm: bool = False
+    heads: int = 24  # that share one computation of c·b
+    late: int = 1
+    skip: bool = False
+    whole: bool = True
 
     def padded(self, states: int) -> int:
         return ceil_div(states, self.chunk) * self.chunk
@@ -58,7 +57,8 @@ def matrix_scan(
     """`views` has x, dt, b, c and y; `states_of` has initial, indices and last."""
     device, (sequences, tokens, heads), (groups, states) = a.device, views["dt"].shape, views["b"].shape[2:]
     width, chunks = views["x"].shape[2] // heads, ceil_div(tokens, tile.chunk)
-    given = {"tile": tile, "STATES": tile.padded(states)}
+    whole = tile.whole and not device.is_cpu and tokens % tile.chunk == states % tile.chunk == width % tile.width == 0
+    given = {"tile": tile, "STATES": tile.padded(states), "WHOLE": whole}
     sizes = {"heads": heads, "groups": groups, "group_heads": heads // groups}
     params = sizes | {"tokens": tokens, "chunks": chunks, "states": states} | view_params(views)
 

@@ -36,7 +36,6 @@ class MatrixTile:
     depth: int
     down: int
     across: int
-    band: int = 8
 
     def workgroup_bytes(self, matrix: MatrixShape) -> int:
         operands = (self.rows + self.cols) * (self.depth // 8 | 1) * _VECTOR
@@ -85,7 +84,6 @@ class PortableAttentionTile:
     queries: int
     keys: int
     across: int
-    unroll: int = 4
 
     def fits(self, device: Device, head_dim: int) -> bool:
         right = max(self.keys // 4, -(-head_dim // (4 * self.across)) * self.across)
@@ -100,7 +98,9 @@ class MatrixAttentionTile:
     across: int
     rows: int
     keys: int
-    order: int = 0
+    split: int = 4
+    putk: int = 0
+    first: int = 0
 
     @property
     def queries(self) -> int:
@@ -119,7 +119,7 @@ class MatrixAttentionTile:
         lanes = threads % self.queries == self.keys * self.queries % (8 * threads) == 0
         staged = 2 * self.keys * (self.width(head_dim) // 8 + 1)
         scores = self.queries * (self.keys // 4 + 2 + (self.keys // 8 | 1))
-        return fragments and lanes and _within(device, threads, (staged + scores + self.keys // 4 + 1) * _VECTOR)
+        return fragments and lanes and _within(device, threads, (staged + scores + 1) * _VECTOR)
 
 
 def _within(device: Device, threads: int, nbytes: int) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from port.ops.attention import attention
-from port.ops.int8 import balance_of, quantize, restore
+from port.models.cache import Balances, ByteCache
+from port.ops.int8 import balance_of, quantize, random_signs, restore
 from port.ops.linear import linear
 
 pytestmark = pytest.mark.kernels
@@ -87,22 +87,26 @@ def test_restoring_undoes_quantising_to_half_a_step(portable_device, inverse):
     assert 0.27 < steps.std() < 0.31  # of a uniform rounding error, 12^-1/2
 
 
-@pytest.mark.parametrize(("keys", "spans", "growth"), [(1, 1, 0), (45, 1, 0), (150, 2, 0.2)])
-def test_attention_is_exact_for_its_rounded_operands(units, keys, spans, growth):
-    """Keys that grow make the kernel rescale; a query of zeros has the smallest scale, and must still see no padding."""
-    q, k, v = normal(0, 37, 2, 128), normal(1, keys, 2, 128), normal(2, keys, 2, 128)
-    q[5], k = 0, k * (1 + growth * np.arange(keys, dtype=np.float16))[:, None, None]
-    ones = units.upload(np.ones((2, 128), np.float32))
-    operands = [quantize(units.upload(x), ones) for x in (q, k, v)]
-    rounded = (torch.from_numpy(values_of(x)).transpose(0, 1) for x in operands)
-    expected = torch.nn.functional.scaled_dot_product_attention(*rounded).transpose(0, 1).numpy()
-    assert error(attention(*operands, spans=spans), expected) < 1e-3
+@pytest.mark.parametrize("in_keys", [1, 50, 1 / 50])
+def test_attention_over_a_cache_of_bytes(portable_device, limit, in_keys):
+    """One channel of the keys is far from the rest, and that of the queries the other way; so is one of the values."""
+    limit(portable_device, binding_bytes=1 << 16)
+    q, k, v = normal(0, 37, 2, 128), normal(1, 150, 2, 128), normal(2, 150, 2, 128)
+    sizes = np.ones((2, 128), np.float32)
+    sizes[1, 9] = in_keys
+    q, k, v = (x.astype(np.float16) for x in (q / sizes, k * sizes, v * sizes))
+    balance = portable_device.upload(random_signs(256).reshape(2, 128) / sizes)
+    cache = ByteCache(Balances(balance, balance), frame_tokens=150, slots=1, sink=0, dtype="f16")
+    with cache.writing(cache.visible(1)) as targets:
+        for target, values in zip(targets, (k, v), strict=True):
+            portable_device.write(target, values)
+    got = cache.attend(portable_device.upload(q), 1).numpy() / sizes
+    by_head = (torch.from_numpy(x.astype(np.float64)).transpose(0, 1) for x in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*by_head).transpose(0, 1).numpy() / sizes
+    assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.012
 
 
-def test_operands_are_all_quantised_or_none(portable_device):
-    x = portable_device.upload(normal(0, 4, 1, 128))
-    quantized = quantize(x, portable_device.upload(np.ones(128, np.float32)))
+def test_operands_are_both_quantised_or_neither(portable_device):
+    x = portable_device.upload(normal(0, 4, 128))
     with pytest.raises(ValueError, match="quantised"):
-        attention(x, quantized, quantized)
-    with pytest.raises(ValueError, match="quantised"):
-        linear(quantized, x.reshape(4, 128))
+        linear(quantize(x, portable_device.upload(np.ones(128, np.float32))), x)

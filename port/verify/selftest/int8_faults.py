@@ -32,19 +32,15 @@ def _left_rotated(sound: Callable[..., Tensor], x: Operand, *rest: Any) -> Tenso
     return x if isinstance(x, Tensor) else sound(x, *rest)
 
 
-def _with_keys_scales(sound: Callable[..., Tensor], q: Quantized, k: Quantized, v: Quantized, **given: Any) -> Tensor:
-    return sound(q, k, Quantized(v.values, k.scales), **given)
-
-
 FAULTS = [
     Fault("8-bit values are rounded down", "rope", "blocks.0.self_attn.rope_k", None,
           InKernel("int8/rotate", _ROUNDING_DOWN, _INTO_CACHE)),
     Fault("only the weight is balanced", "attention", "blocks.0.self_attn.q", None,
           InLogic(layers, "quantize", _unbalanced)),
     Fault("queries are balanced as keys are", "attention", "blocks.0.self_attn.attend", None,
-          InLogic(cache, "quantize", lambda sound, *args, inverse=False, **given: sound(*args, **given))),
-    Fault("values take their keys' scales", "attention", "blocks.0.self_attn.attend", None,
-          InLogic(cache, "attention", _with_keys_scales)),
+          InLogic(cache, "rotate", lambda sound, *args, inverse=False, **given: sound(*args, **given))),
+    Fault("cached heads take their neighbours' scales", "attention", "blocks.0.self_attn.attend", None,
+          InKernel("int8/widen", {f"scales[i{n} /": f"scales[(i{n} ^ {HEAD_DIM}u) /" for n in range(4)})),
     Fault("attention's result is not rotated back", "attention", "blocks.0.self_attn.attend", None,
           InLogic(cache, "restore", _left_rotated)),
     Fault("a product reads its neighbour's scale", "ffn", "blocks.0.ffn.0", None,
