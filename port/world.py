@@ -27,8 +27,8 @@ from port.inputs.saved import damaged, read_saved
 from port.inputs.scene import Scene, find_image, find_prompt
 from port.live import Live, adopted, described, tiles_fixed, user_path
 from port.models.planner import Plan, plan_memory
-from port.models.rehearsal import Run
-from port.models.simulation import ENDLESS, Chunk, Networks, Simulation, Start
+from port.models.rehearsal import Run, begin
+from port.models.simulation import ENDLESS, Chunk, Networks, Start
 from port.models.state import StateError, restored
 
 __all__ = ["Chunk", "Live", "Rollout", "World"]
@@ -59,7 +59,7 @@ class Rollout:
         return self.clip.latent_frames // self._settings.chunk_size
 
     def __iter__(self) -> Iterator[Chunk]:
-        simulation = Simulation(self._networks(self.plan), self._start, self._settings)
+        simulation = begin(self._networks(self.plan), self._start, self._settings)
         for index, poses in enumerate(np.split(self._poses, len(self))):
             yield Chunk(index, *simulation.advance(poses, self._noise.chunk(index)))
 
@@ -158,7 +158,7 @@ class World:
         lens = scaled_intrinsics(self._path(picture, None, [], intrinsics), clip)
         start = Start(picture, ids, lens, clip.height, clip.width, ENDLESS)
         networks = self._networks_for(self._plan(start, settings))
-        return Live(Simulation(networks, start, settings), described(networks, start, settings, seed, prompt))
+        return Live(begin(networks, start, settings), described(networks, start, settings, seed, prompt))
 
     def resume(self, path: str | Path) -> Live:
         """Go on from a file that `Live.save` wrote, with the same checkpoint and precision."""

@@ -174,19 +174,8 @@ class Device:
         """
         if not 0 < min(grid) <= max(grid) <= self.limits.workgroups:
             raise ValueError(f"{kernel}: a grid of {tuple(grid)} is outside 1 to {self.limits.workgroups}.")
-        params, given = params or {}, given or {}
-        types = {name: None if tensor is None else tensor.dtype for name, tensor in tensors.items()}
-        constants = {} if self.is_cpu else {name: int(params[name]) for name in fixed}
-        key = (kernel, *given.items(), None, *types.items(), None, *constants.items())
-        pipeline = self._pipelines.get(key)
-        if pipeline is None:
-            source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
-            own = (
-                isinstance(kernel, str) and not self.is_cpu
-            )  # a porter's kernels, and those under test, keep the checks
-            with runtimes.unchecked_shaders(self.adapter.runtime) if own else contextlib.nullcontext():
-                pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
-
+        params = params or {}
+        pipeline = self._pipeline(kernel, tensors, params, given or {}, fixed)
         named = {name: tensor for name in pipeline.tensors if (tensor := tensors.get(name)) is not None}
         if len(named) < len(pipeline.tensors):
             raise ValueError(f"{kernel} needs the tensors {', '.join(pipeline.tensors)}.")
@@ -202,6 +191,27 @@ class Device:
                 self._guards.watch(f"{kernel}: {name}", bound[name].allocation)
             if bound[name] is not named[name]:
                 self.copy(bound[name], named[name])
+
+    def _pipeline(
+        self,
+        kernel: str | Path,
+        tensors: Mapping[str, Tensor | None],
+        params: Mapping[str, float],
+        given: Mapping[str, Hashable],
+        fixed: Sequence[str],
+    ) -> shaders.Pipeline:
+        types = {name: None if tensor is None else tensor.dtype for name, tensor in tensors.items()}
+        constants = {} if self.is_cpu else {name: int(params[name]) for name in fixed}
+        key = (kernel, *given.items(), None, *types.items(), None, *constants.items())
+        pipeline = self._pipelines.get(key)
+        if pipeline is None:
+            source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
+            own = (
+                isinstance(kernel, str) and not self.is_cpu
+            )  # a porter's kernels, and those under test, keep the checks
+            with runtimes.unchecked_shaders(self.adapter.runtime) if own else contextlib.nullcontext():
+                pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
+        return pipeline
 
     def _bindable(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each tensor, or a copy if it is on the host or is a view that starts where this device cannot bind."""

@@ -1,6 +1,6 @@
 """A device that only counts memory, on which a run of any size can be rehearsed in seconds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,3 +57,23 @@ class DryDevice(Device):
         self, kernel: str | Path, grid: Sequence[int], tensors: Mapping[str, Tensor | None], *_: Any, **__: Any
     ) -> None:
         self._bindable({name: tensor for name, tensor in tensors.items() if tensor is not None})
+
+
+class CompilingDevice(DryDevice):
+    """A dry device that has `real` start compiling each kernel that it meets."""
+
+    def __init__(self, real: Device) -> None:
+        super().__init__(real)
+        self._real = real
+
+    def run(
+        self,
+        kernel: str | Path,
+        grid: Sequence[int],
+        tensors: Mapping[str, Tensor | None],
+        params: Mapping[str, float] | None = None,
+        given: Mapping[str, Hashable] | None = None,
+        *_: Any,
+        **options: Any,
+    ) -> None:
+        self._real._pipeline(kernel, tensors, params or {}, given or {}, options.get("fixed", ()))

@@ -1,4 +1,4 @@
-"""Finds out what memory a run takes by running the real code on a dry device."""
+"""Finds out what memory and kernels a run takes by running the real code on a dry device."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ from port.checkpoint import Checkpoint, Weights
 from port.checkpoint.model import DTYPES, FP8, Entry, LazyWeights, entries_of
 from port.config import LATENT_CHANNELS, TEXT_ROWS, Precision, Settings
 from port.gpu import Device
-from port.gpu.dry import DryDevice
+from port.gpu.dry import CompilingDevice, DryDevice
 from port.models.placement import Placement
 from port.models.simulation import ENDLESS, Networks, Simulation, Start
 
@@ -27,8 +27,30 @@ class Run:
 
 def rehearse(run: Run, placement: Placement) -> int:
     """The most bytes in use at once. No weight is read, and the GPU is not touched."""
-    device, start, count = DryDevice(run.device), run.start, run.settings.chunk_size
-    real = run.checkpoint
+    device = DryDevice(run.device)
+    _act(run, device, placement)
+    return run.held_before + device.memory.peak
+
+
+def begin(networks: Networks, start: Start, settings: Settings) -> Simulation:
+    """A new run. Only Dawn compiles in the background, and a CPU's driver waits for the first dispatch."""
+    if networks.device.adapter.runtime == "dawn" and not networks.device.is_cpu and not networks.loaded:
+        compile_ahead(networks, start, settings)
+    return Simulation(networks, start, settings)
+
+
+def compile_ahead(networks: Networks, start: Start, settings: Settings) -> None:
+    """Has the kernels of all the networks compile at once, while the first one loads. A few blocks have them all."""
+    config = networks.checkpoint.config
+    blocks = min(config.dit.layers, 2 + min(config.dit.ssm_blocks, default=0))
+    few = replace(config, dit=replace(config.dit, layers=blocks), text=replace(config.text, layers=1))
+    brief = replace(start, latent_frames=min(start.latent_frames, 2 * settings.chunk_size))
+    run = Run(replace(networks.checkpoint, config=few), networks.device, networks.precision, brief, settings)
+    _act(run, CompilingDevice(networks.device), Placement())
+
+
+def _act(run: Run, device: DryDevice, placement: Placement) -> None:
+    real, start, count = run.checkpoint, run.start, run.settings.chunk_size
     blank = replace(real, dit=_blank(real.dit), text=_blank(real.text), vae=_blank(real.vae))
     simulation = Simulation(Networks(blank, device, run.precision, placement=placement), start, run.settings)
     poses = np.tile(np.eye(4), (count, 1, 1))
@@ -42,7 +64,6 @@ def rehearse(run: Run, placement: Placement) -> int:
         simulation.advance(poses, noise)
         if longest_prompt is not None:
             simulation.text = simulation.read_prompt(longest_prompt)
-    return run.held_before + device.memory.peak
 
 
 def _blank(weights: Weights) -> Weights:

@@ -51,6 +51,10 @@ class Networks:
         """Whether the device has run all that was recorded since these networks were made."""
         return self._losses == self.device.commands.losses
 
+    @property
+    def loaded(self) -> bool:
+        return "dit" in vars(self)
+
     def fresh(self, placement: Placement | None = None) -> "Networks":
         """The same networks, with nothing loaded."""
         return Networks(self.checkpoint, self.device, self.precision, placement=placement)
