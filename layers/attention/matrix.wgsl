@@ -29,7 +29,7 @@
 {% set OWN_CHANNELS = range(WIDTH // tile.across // matrix.n) %}
 {% set OWN = tile.keys // 8 * tile.queries // THREADS %}
 {% set DEPTHS = range(WIDTH // matrix.k) %}
-{% set SLICES = range(tile.keys // matrix.k * OWN_CHANNELS | length) | list %}
+{% set SLICES = range(tile.keys // matrix.k * OWN_CHANNELS | length) %}
 {% set JOBS = tile.keys * WIDTH // 8 %}
 {% set LOADS = range(-(-JOBS // THREADS)) %}
 const THREADS = {{ THREADS }}u;
@@ -123,8 +123,8 @@ fn row_top(row: u32) -> f32 {
 {% endmacro %}
 {# P.V is cut into slices: FK keys by FN channels. #}
 {% set CHANNELS = OWN_CHANNELS | length %}
-{% macro load_values(slices) %}
-  {% for n in slices %}
+{% macro load_values() %}
+  {% for n in SLICES %}
     {% set j, d = n // CHANNELS, n % CHANNELS %}
     {% for i in DOWN if d == 0 %}
             let w{{ i }}_{{ j }} = subgroupMatrixLoad<Left, row_major>(&weights, own_row * P_PITCH + ({{ i }}u * FM * P_PITCH + {{ j }}u * FK / 8u), P_PITCH);
@@ -249,22 +249,17 @@ fn row_top(row: u32) -> f32 {
 {% for n in LOADS %}
             let held_k{{ n }} = next_k{{ n }};
 {% endfor %}
-{% set ahead %}
 {{ put("v") }}
             if key0 + KEYS < end {
 {{ fetch("k", "key0 + 3u * KEYS") }}
 {{ fetch("v", "key0 + KEYS") }}
             }
-{% endset %}
-{{ ahead if tile.first != 1 }}
-{{ multiply_keys() if tile.first == 2 }}
             // Lanes with `flip` read each pair of vectors backwards, which keeps eight neighbours in different banks.
 {% for n in range(OWN) %}
             let first{{ n }} = score4((own_scores + flip) + {{ 2 * n }}u);
             let second{{ n }} = score4((own_scores + 1u - flip) + {{ 2 * n }}u);
 {% endfor %}
-{{ ahead if tile.first == 1 }}
-{{ multiply_keys() if tile.first != 2 }}
+{{ multiply_keys() }}
 {% for n in range(OWN) %}
             let one{{ n }} = exp2(first{{ n }} * scale - top);
             let other{{ n }} = exp2(second{{ n }} * scale - top);
@@ -276,14 +271,11 @@ fn row_top(row: u32) -> f32 {
             if workgroupUniformLoad(&overflow) != 0u { break; }
 
             total += added;
-            // The driver keeps these in order: the first fragments are on their way before the scores are written.
-{{ put("k", "held") if tile.putk == 1 }}
-{{ load_values(SLICES[:tile.split]) }}
+            // The driver keeps these in order: the fragments are on their way before the scores are written.
+{{ load_values() }}
 {{ put_scores() }}
-{{ put("k", "held") if tile.putk == 2 }}
-{{ load_values(SLICES[tile.split:]) }}
 {{ add_values() }}
-{{ put("k", "held") if tile.putk == 0 }}
+{{ put("k", "held") }}
             workgroupBarrier();
             key0 = min(key0 + KEYS, end);
             if {{ "true" if type.bias else "key0 + KEYS >= end" }} {

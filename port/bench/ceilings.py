@@ -1,8 +1,10 @@
 """The most that WGSL gets from a device: bytes a second for a copy, and operations a second from registers."""
 
+from functools import partial
+
 import numpy as np
 
-from port.bench.timing import median_seconds
+from port.bench.timing import median_seconds, wake
 from port.gpu import Device, MatrixShape
 
 _COPY_BYTES, _COPY_BYTES_CPU = 1 << 29, 1 << 22  # on a GPU, several times its largest cache
@@ -18,7 +20,9 @@ def bytes_per_second(device: Device) -> float:
     most = _COPY_BYTES_CPU if device.is_cpu else _COPY_BYTES
     groups = min(most, device.limits.binding_bytes) // _COPY_GROUP_BYTES
     x, y = (device.empty((groups, _COPY_GROUP_BYTES), "u8") for _ in range(2))
-    return 2 * x.nbytes / median_seconds(device, lambda: device.run("bench/copy", (groups,), {"x": x, "y": y}))
+    copy = partial(device.run, "bench/copy", (groups,), {"x": x, "y": y})
+    wake(device, copy)
+    return 2 * x.nbytes / median_seconds(device, copy)
 
 
 def flops_per_second(device: Device, int8: bool = False) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from port.bench import ceilings
 from port.bench.problem import Arrays, Problem, Sample, Strategy
 from port.bench.pytorch import run_in_pytorch
-from port.bench.timing import median_seconds
+from port.bench.timing import median_seconds, wake
 from port.config import Precision
 from port.errors import PortError
 from port.gpu import Device, Tensor
@@ -63,6 +63,7 @@ class KernelBench:
             return {
                 "failure": f"Its relative error is {error:.1e}, over the limit of {limit:.0e}, so it was not timed."
             }
+        wake(device, run)
         seconds = median_seconds(device, run)
         return {
             "error": error,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from port.bench.timing import wake
 from port.checkpoint.synth import synthesize
 from port.config import LATENT_CHANNELS, ModelConfig, Precision, Settings
 from port.gpu import Array, Device, Tensor
@@ -80,6 +81,7 @@ def trials(
             outputs = [tensor.numpy().astype(np.float32) for tensor in run()]
             if not tried:
                 return
+            wake(device, run)
             for _ in range(_SAMPLES):
                 with device.profile() as timings:
                     run()

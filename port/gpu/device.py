@@ -15,10 +15,9 @@ from port.gpu.guards import GUARD_BYTES, Guards
 from port.gpu.limits import REQUESTED, Limits
 from port.gpu.memory import HostAllocation, Pool, buffer_size
 from port.gpu.tensor import ITEM_BYTES, NUMPY, Array, DType, Tensor, dtype_of
+from port.gpu.uploads import Uploads
 
 _MATRIX_FEATURES = ["subgroups", "chromium-experimental-subgroup-matrix"]
-_UPLOAD_PIECE = 1 << 26
-_UPLOADS_IN_FLIGHT = 1 << 29  # the runtime keeps a host copy of each upload until the GPU has taken it
 
 
 def open_device(
@@ -61,7 +60,7 @@ class Device:
         self._spare = GUARD_BYTES if guarded else 0
         self._pipelines: dict[Hashable, shaders.Pipeline] = {}
         self._timings: list[Timing] | None = None
-        self._uploaded = 0
+        self._uploads = Uploads(self._native, self.commands)
         self._fence = self.empty((1,), "u32")
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -98,14 +97,7 @@ class Device:
         target = self._range(tensor)
         if data.size < target.size:
             data = np.concatenate([data, np.full(target.size - data.size, 0xFF, np.uint8)])
-        self.commands.submit()
-        for start in range(0, data.size, _UPLOAD_PIECE):
-            piece = data[start : start + _UPLOAD_PIECE]
-            with device_faults():
-                self._native.queue.write_buffer(target.buffer.native, target.offset + start, piece)
-            self._uploaded += piece.size
-            if self._uploaded > _UPLOADS_IN_FLIGHT:
-                self.synchronize()
+        self._uploads.write(data, target.buffer, target.offset)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Copy bits between two tensors, or views of whole words."""
@@ -132,7 +124,6 @@ class Device:
         return lambda: wait()[skip : skip + nbytes].view(dtype).reshape(shape)
 
     def synchronize(self) -> None:
-        self._uploaded = 0
         self._fence.numpy()
 
     def trim(self) -> None:

@@ -98,9 +98,6 @@ class MatrixAttentionTile:
     across: int
     rows: int
     keys: int
-    split: int = 4
-    putk: int = 0
-    first: int = 0
 
     @property
     def queries(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from port.errors import DeviceError
-from port.gpu import Device, OverrunError, open_device
+from port.gpu import Device, OverrunError, open_device, uploads
 from port.gpu.adapters import choose_adapter
 from port.ops.attention import attention
 from port.ops.elementwise import add
@@ -104,3 +104,15 @@ def test_a_gpu_with_16_kib_of_workgroup_memory_gets_smaller_tiles(portable_devic
     flat = exact(x[:, 0])
     assert error(linear(X.reshape(128, 128), X.reshape(128, 128), dtype="f32"), flat @ flat.T) < 2e-6
     assert error(attention(X, X, X, dtype="f32"), ((flat @ flat.T / 128**0.5).softmax(-1) @ flat)[:, None]) < 5e-6
+
+
+def test_large_uploads_go_round_the_ring_and_keep_their_place_among_the_kernels(device, monkeypatch):
+    monkeypatch.setattr(uploads, "_PIECE", 1 << 20)
+    monkeypatch.setattr(device, "_uploads", uploads.Uploads(device._native, device.commands))
+    first, second = np.random.default_rng(0).integers(0, 1 << 32, (2, (5 << 18) + 3), np.uint32)
+    tensor = device.upload(first)
+    before = device.empty(tensor.shape, "u32")
+    device.copy(tensor, before)
+    device.write(tensor, second)
+    assert np.array_equal(before.numpy(), first)
+    assert np.array_equal(tensor.numpy(), second)
