@@ -1,4 +1,5 @@
 # Every target makes what it needs: the virtual environment and, without a GPU, a Vulkan driver for the CPU.
+SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
@@ -11,12 +12,10 @@ PORT := $(DRIVER) run $(BIN)/python -m port
 .PHONY: demo test lint wheel-test drivers browser lock
 .NOTPARALLEL:
 
+# A CPU driver spends most of a first run compiling kernels on one core, so the video is made meanwhile on another.
 demo: drivers
-	$(PORT) dump-goldens
-	$(PORT) verify
-	$(PORT) synth --preset tiny -o out/upstream
-	$(PORT) convert out/upstream -o out/ported
-	$(PORT) generate --checkpoint out/ported --camera golden/upstream/cases/basic --max-area 4200 --frames 29 -o out/demo.mp4
+	set -o pipefail; $(PORT) generate -o out/demo.mp4 2>&1 | \
+	    { OMP_NUM_THREADS=1 $(PORT) dump-goldens --frames 5 && $(PORT) verify && cat; }
 
 # Users without a GPU have the system's lavapipe, so where another stood in for it, its kernels are tested again.
 test: drivers browser

@@ -4,7 +4,7 @@
 #   test-wheel.sh PYTHON LOCK
 set -euo pipefail
 
-python=$1 lock=$2
+python=$1 lock=$2 scripts=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -17,7 +17,9 @@ unset PYTHONPATH
 export PATH=$work/venv/bin:$PATH WORLDPORT_CACHE=$work/cache
 set -x
 worldport devices
-port dump-goldens camera-patch block
+port synth --preset tiny --ported -o tiny
+port dump-goldens camera-patch block --checkpoint tiny --frames 5
 port verify camera-patch block
-port generate --max-area '48*80' --frames 13 -o walk.mp4
-python -c 'import av; assert sum(1 for _ in av.open("walk.mp4").decode(video=0)) == 13'
+port generate --actions j-28 -o left.mp4
+port generate --actions l-28 -o right.mp4
+python "$scripts/check-turns.py" left.mp4 right.mp4

@@ -9,11 +9,13 @@ import os
 
 import pytest
 
+from port.checkpoint import opening
 from port.errors import DeviceError
 from port.gpu import open_device
 
 RUNTIMES = {"portable": "wgpu", "matrix": "dawn"}
 PATHS = [pytest.param(path, marks=getattr(pytest.mark, path)) for path in RUNTIMES]
+OPEN_BUILT_IN = opening._open_built_in
 
 
 def pytest_configure(config):
@@ -61,3 +63,17 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WORLDPORT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seeded_by_default():
+    """In this process the seeded tiny checkpoint stands in for the built-in one, which takes longer to run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(opening, "_open_built_in", opening.open_seeded)
+        yield
+
+
+@pytest.fixture
+def trained_by_default(monkeypatch):
+    """Undoes `seeded_by_default` for one test."""
+    monkeypatch.setattr(opening, "_open_built_in", OPEN_BUILT_IN)

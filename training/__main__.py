@@ -125,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--short", type=int, choices=range(1, 9), default=8, help="how many walks of 29 frames")
     evaluate.add_argument("--long", type=int, choices=range(3), default=2, help="how many walks of over 200 frames")
     evaluate.add_argument("--against", choices=get_args(Precision), help="also compare with this precision's frames")
-    compare.add_argument("--frames", type=int, default=61)
+    compare.add_argument("--frames", type=int, default=45)
     return parser
 
 

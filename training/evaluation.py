@@ -26,7 +26,7 @@ from training.sheets import write_sheet
 from training.trials import EXAMPLE, LONG, PROMPTS, SHORT, psnr, score_long, score_short
 
 MARGIN = 3.0  # dB by which the model must beat both baselines
-_ZOOM, _GAP, _CAPTION = 3, 6, 22
+_ZOOM, _GAP, _CAPTION = 2, 6, 22
 
 
 def evaluate(world: World, output: Path, short: int, long: int, other: World | None = None) -> bool:
@@ -54,7 +54,7 @@ def evaluate(world: World, output: Path, short: int, long: int, other: World | N
 def count_operations(checkpoint: Checkpoint) -> int:
     """The FLOP in the reference's products for a clip of the default length, encoders included. It skips no work."""
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        _reference_frames(checkpoint, _example_path(checkpoint, checkpoint.defaults.frames))
+        _reference_frames(checkpoint, _example_path(checkpoint, checkpoint.defaults.frames), "meta")
     return int(counter.get_total_flops())
 
 
@@ -63,7 +63,9 @@ def write_comparison(world: World, frames: int, output: Path) -> None:
     checkpoint = replace(world.checkpoint, defaults=replace(world.checkpoint.defaults, frames=frames))
     path = _example_path(checkpoint, frames)
     rollout = world.rollout(EXAMPLE.rendered()[0], PROMPTS["day"], path, checkpoint.defaults)
-    sides = {"PyTorch": _reference_frames(checkpoint, path), "WGSL": np.concatenate([c.frames for c in rollout])}
+    ported = np.concatenate([chunk.frames for chunk in rollout])
+    sides = {"PyTorch": _reference_frames(checkpoint, path).numpy(), "WGSL": ported}
+    print(f"The two are {psnr(ported, sides['PyTorch']):.1f} dB of PSNR apart.")
     pictures = []
     for pair in zip(*sides.values(), strict=True):
         picture = Image.new("RGB", (2 * _ZOOM * WIDTH + _GAP, _ZOOM * HEIGHT + _CAPTION), "white")
@@ -72,7 +74,7 @@ def write_comparison(world: World, frames: int, output: Path) -> None:
             large = Image.fromarray(frame).resize((_ZOOM * WIDTH, _ZOOM * HEIGHT), Image.Resampling.NEAREST)
             picture.paste(large, (left, _CAPTION))
             ImageDraw.Draw(picture).text((left + 4, 2), name, "black", font_size=15)
-        pictures.append(picture.quantize(255, dither=Image.Dither.NONE))
+        pictures.append(picture.quantize(255, kmeans=1, dither=Image.Dither.NONE))
     pictures[0].save(output, save_all=True, append_images=pictures[1:], duration=1000 // FPS, loop=0)
 
 
@@ -92,8 +94,8 @@ def _example_path(checkpoint: Checkpoint, frames: int) -> CameraPath:
 
 
 @torch.no_grad()
-def _reference_frames(checkpoint: Checkpoint, path: CameraPath) -> np.ndarray:
+def _reference_frames(checkpoint: Checkpoint, path: CameraPath, device: str = "cpu") -> torch.Tensor:
     settings, ids = checkpoint.defaults, tokenize(PROMPTS["day"], checkpoint.tokenizer)
     inputs = Inputs.prepare(EXAMPLE.rendered()[0], ids, path.poses, path.intrinsics, settings)
     noise = SeededNoise(0, plan_clip(HEIGHT, WIDTH, len(path.poses), settings), settings)
-    return np.concatenate([to_bytes(chunk.pixels) for chunk in Reference(checkpoint).rollout(inputs, noise.chunk)])
+    return torch.cat([to_bytes(chunk.pixels) for chunk in Reference(checkpoint, device).rollout(inputs, noise.chunk)])

@@ -14,6 +14,7 @@ from port.checkpoint.stores import Folder, Store, open_store
 from port.checkpoint.synth import PRESETS, RECIPE, synthesize
 from port.checkpoint.upstream import read_upstream, stamp_of
 from port.errors import CheckpointError
+from port.resources import shipped
 
 _log = logging.getLogger(__name__)
 
@@ -21,12 +22,12 @@ _log = logging.getLogger(__name__)
 def open_checkpoint(source: str | Path | None = None, assets: str | Path | None = None) -> Checkpoint:
     """Opens a ported folder, an upstream folder or file, a Hugging Face name or, given nothing, the built-in one.
 
-    All but the first are converted into the cache, once. `assets` has the VAE, text encoder and tokenizer.
+    Upstream's forms are converted into the cache, once. `assets` has the VAE, text encoder and tokenizer.
     """
     if source is None:
         if assets is not None:
             raise CheckpointError(f"--assets {assets} needs a DiT to go with. Give --checkpoint too.")
-        return cached(f"built-in-{RECIPE}", key_of(VERSION, PRESETS["tiny"]), _fill_built_in, read_ported)
+        return _open_built_in()
     store, given = open_store(source), [] if assets is None else [assets]
     if ported := _ported_folder(store, given):
         return read_ported(ported)
@@ -34,6 +35,11 @@ def open_checkpoint(source: str | Path | None = None, assets: str | Path | None 
     label = re.sub(r"[^A-Za-z0-9.-]+", "_", store.name)[:48]
     slot = f"v{VERSION}-{label}-{key_of(str(store), *map(str, extra))[:12]}"
     return cached(slot, stamp_of(store, extra), partial(_fill_converted, store, extra), read_ported)
+
+
+def open_seeded() -> Checkpoint:
+    """What `port synth --preset tiny --ported` writes, from the cache."""
+    return cached(f"seeded-{RECIPE}", key_of(VERSION, PRESETS["tiny"]), _fill_seeded, read_ported)
 
 
 def read_source(source: str | Path, *assets: str | Path) -> Checkpoint:
@@ -55,7 +61,11 @@ def _ported_folder(store: Store, assets: Sequence[str | Path]) -> Path | None:
     return folder
 
 
-def _fill_built_in(folder: Path) -> None:
+def _open_built_in() -> Checkpoint:
+    return read_ported(shipped("weights/builtin"))
+
+
+def _fill_seeded(folder: Path) -> None:
     fill_ported(synthesize(PRESETS["tiny"]), folder)
 
 

@@ -175,7 +175,7 @@ class SceneFlags:
             raise InputError(f"The camera path {self.camera} does not exist. Give a folder or a file of poses.")
         folders = [folder for folder in (self.camera, example) if folder and folder.is_dir()]
         image = read_image(self.image or self._first_found(find_image, folders, "picture", "--image"))
-        prompt = self._prompt(folders)
+        prompt = self.read_prompt(folders)
         if self.prompt is None and not prompt.strip():
             logger.warning("The prompt's file is empty.")
         aspect = image.shape[1] / image.shape[0]
@@ -199,7 +199,8 @@ class SceneFlags:
         lens = read_lens(self.intrinsics, example, aspect, fov=self.fov, size=self.camera_size)
         return ActionPath(parse_actions(actions), lens)
 
-    def _prompt(self, folders: list[Path]) -> str:
+    def read_prompt(self, folders: list[Path]) -> str:
+        """The prompt that the flags give, else that of the first of `folders` to have one."""
         from port.inputs.prompt import read_text
         from port.inputs.scene import find_prompt
 

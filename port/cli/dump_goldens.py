@@ -73,11 +73,12 @@ def _model_run(
 ) -> "ModelRun":
     """A flag overrides the case, which overrides the checkpoint's defaults."""
     from port.checkpoint import open_checkpoint
+    from port.checkpoint.opening import open_seeded
     from port.inputs.scene import read_case
     from port.verify.dumping import ModelRun
 
     ported = open_if_ported(source, assets)
-    scene = flags.scene(case or (ported and ported.example) or open_checkpoint().example)
+    scene = flags.scene(case or (ported and ported.example) or open_seeded().example)
     checkpoint = ported or open_checkpoint(source, assets)
     defaults, noise = checkpoint.defaults, flags.noise
     if case:

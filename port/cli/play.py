@@ -38,6 +38,9 @@ def _without_path(command: click.Command) -> click.Command:
     """Drop the scene's flags for a path and its length: here the player moves the camera, without end."""
     assert command.callback
     command.params = [option for option in command.params if option.name not in _NO_PATH]
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name == "window" and option.help:
+            option.help = option.help.replace("; -1 for all", "")
     command.callback = partial(command.callback, **_NO_PATH)
     return command
 
@@ -115,7 +118,7 @@ def _prompt(flags: SceneFlags, example: Path | None) -> str:
     from port.inputs.scene import find_prompt
 
     if flags.prompt is not None or flags.prompt_file:
-        return flags._prompt([])
+        return flags.read_prompt([])
     return (find_prompt(example) if example else None) or ""
 
 

@@ -17,7 +17,7 @@ _LONG_DTYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
     type=click.Choice(["tiny", "1.3b", "14b"], case_sensitive=False),
     default="tiny",
     show_default=True,
-    help="The sizes of the built-in checkpoint or of a release.",
+    help="A tiny model for tests, or the sizes of a release.",
 )
 @click.option(
     "--dtype",

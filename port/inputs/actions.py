@@ -90,14 +90,14 @@ def relative_moves(actions: Sequence[Keys], count: int, pitch: float = 0) -> tup
     moves = np.empty((count, 4, 4), np.float32)
     for index, held in enumerate(_in_fours(actions, count)):
         poses, end_pitch = _stride(held, pitch)
-        moves[index] = _pose(0, -pitch) @ poses[-1]
+        moves[index] = orientation(0, -pitch) @ poses[-1]
         pitch = end_pitch
     return moves, pitch
 
 
 def pitch_after(moves: np.ndarray, pitch: float) -> float:
     """The pitch that any relative poses lead to. It is rounded, so that those of actions give just what the keys do."""
-    forward = functools.reduce(np.matmul, moves[:, :3, :3], _pose(0, pitch)[:3, :3])[:, 2]
+    forward = functools.reduce(np.matmul, moves[:, :3, :3], orientation(0, pitch)[:3, :3])[:, 2]
     return round(math.degrees(math.atan2(-forward[1], math.hypot(forward[0], forward[2]))), 3)
 
 
@@ -112,7 +112,7 @@ def absolute_poses(actions: Sequence[Keys]) -> np.ndarray:
     for held in _in_fours(actions, math.ceil(len(actions) / FRAMES_PER_LATENT)):
         poses, pitch = _stride(held, pitch)
         path.append(level @ poses)
-        level = path[-1][-1] @ _pose(0, -pitch)
+        level = path[-1][-1] @ orientation(0, -pitch)
     return np.concatenate(path)[: len(actions) + 1]
 
 
@@ -146,14 +146,14 @@ def _stride(held: tuple[Keys, ...], pitch: float) -> tuple[np.ndarray, float]:
     All four steps take the latent frame's mean heading. Along the arc of a turn they would add up to less than 1.
     """
     yaws = TURN_DEGREES * np.cumsum([0, *(_axis(keys, "l", "j") for keys in held)])
-    heading = _pose((yaws[:-1] + yaws[1:]).mean() / 2, 0)[:3, :3]
+    heading = orientation((yaws[:-1] + yaws[1:]).mean() / 2, 0)[:3, :3]
     poses, position = [], np.zeros(3)
     for keys, yaw in zip(held, yaws[1:], strict=True):
         lowest, highest = min(pitch, -MAX_PITCH), max(pitch, MAX_PITCH)  # poses may have taken it past the stops
         pitch = min(max(pitch + TURN_DEGREES * _axis(keys, "i", "k"), lowest), highest)
         step = np.array([_axis(keys, "d", "a"), 0, _axis(keys, "w", "s")])
         position += heading @ step / (FRAMES_PER_LATENT * max(1, math.hypot(*step)))
-        poses.append(_pose(yaw, pitch))
+        poses.append(orientation(yaw, pitch))
         poses[-1][:3, 3] = position
     return np.stack(poses), pitch
 
@@ -162,7 +162,7 @@ def _axis(keys: Keys, positive: str, negative: str) -> int:
     return (positive in keys) - (negative in keys)
 
 
-def _pose(yaw: float, pitch: float) -> np.ndarray:
+def orientation(yaw: float, pitch: float) -> np.ndarray:
     """A camera at the origin, turned right by `yaw` degrees and then up by `pitch`."""
     (cy, sy), (cp, sp) = ((math.cos(angle), math.sin(angle)) for angle in map(math.radians, (yaw, pitch)))
     return np.array([[cy, sy * sp, sy * cp, 0], [0, cp, -sp, 0], [-sy, cy * sp, cy * cp, 0], [0, 0, 0, 1]])

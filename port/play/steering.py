@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from port.config import FPS
-from port.inputs.actions import KEYS, MAX_PITCH, TURN_DEGREES, _pose, relative_moves
+from port.inputs.actions import KEYS, MAX_PITCH, TURN_DEGREES, orientation, relative_moves
 from port.inputs.clip import FRAMES_PER_LATENT
 
 TAP_SECONDS = 0.15
@@ -80,4 +80,6 @@ class Steering:
         before = self._pitch
         up += _LATENT_DEGREES * (("i" in keys) - ("k" in keys))
         self._pitch = min(max(before + up, -MAX_PITCH), MAX_PITCH)
-        return np.asarray(_pose(0, -before) @ _pose(right / 2, 0) @ level @ _pose(right / 2, self._pitch))
+        return np.asarray(
+            orientation(0, -before) @ orientation(right / 2, 0) @ level @ orientation(right / 2, self._pitch)
+        )

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import cached_property
 
 from port.checkpoint import Checkpoint, open_checkpoint
+from port.checkpoint.opening import open_seeded
 from port.config import Precision, Settings, float_type
 from port.errors import CheckpointError, GoldenError, InputError, PortError
 from port.gpu import Device, Tensor, open_device
@@ -184,8 +185,10 @@ def _open_checkpoint_of(dump: Dump, source: str | None, assets: str | None) -> C
     recorded = source is None and isinstance(dump.model.get("checkpoint"), str)
     if recorded:
         source, assets = dump.model["checkpoint"], assets or dump.model.get("assets")
+    # A dump names no source for the built-in checkpoint, which in release 0.1.0 was the seeded one.
+    seeded = source is None and assets is None and dump.model.get("name") == "synth-tiny"
     try:
-        checkpoint = open_checkpoint(source, assets)
+        checkpoint = open_seeded() if seeded else open_checkpoint(source, assets)
     except CheckpointError as error:
         if recorded:
             error.add_note(f"{dump.path} was made from that checkpoint; if it has moved, give --checkpoint.")

@@ -116,8 +116,8 @@ def test_a_ported_folder_may_have_any_name(ported, fills):
     assert not fills
 
 
-def test_the_built_in_checkpoint_is_made_once(fills):
-    first, second = open_checkpoint(), open_checkpoint()
+def test_the_seeded_checkpoint_is_made_once(fills):
+    first, second = opening.open_seeded(), opening.open_seeded()
     assert len(fills) == 1
     assert (first.config, first.fingerprint) == (PRESETS["tiny"], second.fingerprint)
     assert {path.name for path in first.example.iterdir()} == {"image.png", "prompt.txt", "poses.npy", "intrinsics.npy"}
@@ -139,7 +139,7 @@ def test_a_damaged_cache_is_filled_again(release, clean):
 def test_a_cache_that_cannot_be_written(tmp_path):
     (tmp_path / "cache").write_text("a file")
     with pytest.raises(CheckpointError, match="WORLDPORT_CACHE"):
-        open_checkpoint()
+        opening.open_seeded()
 
 
 def test_filling_the_cache_from_several_sides_at_once(release, clean, fills):
@@ -149,9 +149,9 @@ def test_filling_the_cache_from_several_sides_at_once(release, clean, fills):
 
 
 def test_a_kill_while_the_cache_fills_is_cleaned_up_by_the_next_run():
-    assert python(DIES_WHILE_WRITING + "port.checkpoint.open_checkpoint()") == 9
+    assert python(DIES_WHILE_WRITING + "port.checkpoint.opening.open_seeded()") == 9
     assert list(cache_dir().glob("checkpoints/.*.partial"))
-    assert open_checkpoint().config == PRESETS["tiny"]
+    assert opening.open_seeded().config == PRESETS["tiny"]
     assert not list(cache_dir().glob("checkpoints/.*.partial"))
 
 

@@ -11,6 +11,7 @@ import torch
 from port.checkpoint import draws, open_checkpoint
 from port.checkpoint.export import _lay_out_dit
 from port.checkpoint.model import DTYPES
+from port.checkpoint.opening import open_seeded
 from port.checkpoint.shapes import dit_shapes
 from port.checkpoint.synth import PRESETS, synthesize
 from port.config import DiTConfig, ModelConfig, Settings, TextConfig, VaeConfig
@@ -53,11 +54,11 @@ def test_the_state_space_block_has_the_names_and_shapes_of_transformers():
     assert {name: shape for name, shape in shapes.items() if ".ssm." in name or "1.self_attn" in name} == expected
 
 
-def test_both_layouts_and_the_built_in_checkpoint_are_one_model():
+def test_both_layouts_and_the_cached_copy_are_one_model():
     assert port("synth", "--preset", "tiny", "-o", "upstream").exit_code == 0
     assert port("synth", "--preset", "tiny", "--ported", "-o", "ported").exit_code == 0
     converted = convert("upstream")
-    assert converted.fingerprint == open_checkpoint("ported").fingerprint == open_checkpoint().fingerprint
+    assert converted.fingerprint == open_checkpoint("ported").fingerprint == open_seeded().fingerprint
     assert converted.config == PRESETS["tiny"]
 
 
@@ -66,7 +67,7 @@ def test_seed_and_dtype():
     name = "blocks.0.ffn.0.weight"
     written = open_checkpoint("out").dit[name]
     assert np.array_equal(written, synthesize(PRESETS["tiny"], seed=1).dit[name].astype(DTYPES["bf16"]))
-    assert abs(np.corrcoef(written.ravel().astype("f4"), open_checkpoint().dit[name].ravel())[0, 1]) < 0.02
+    assert abs(np.corrcoef(written.ravel().astype("f4"), open_seeded().dit[name].ravel())[0, 1]) < 0.02
 
 
 def test_a_tensor_drawn_in_pieces_is_normal_and_does_not_repeat(monkeypatch):

@@ -8,7 +8,7 @@ from tests.cli.harness import RecordingWorld, Studio
 
 @pytest.fixture
 def scratch_cache(tmp_path_factory, monkeypatch):
-    """One cache for all of these tests, so that the built-in checkpoint is made once, and not in the user's."""
+    """One cache for all of these tests, so that the seeded checkpoint is made once, and not in the user's."""
     monkeypatch.setenv("WORLDPORT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 

@@ -1,4 +1,4 @@
-"""The commands on the real model, with the built-in checkpoint."""
+"""The commands on the real model, with the seeded tiny checkpoint."""
 
 import subprocess
 import sys
@@ -7,16 +7,19 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from port.checkpoint import open_checkpoint
+from port.checkpoint.opening import open_seeded
 from tests.cli.harness import read_video, run
 
 pytestmark = pytest.mark.usefixtures("portable_device", "scratch_cache")
 SMALL = ["--max-area", "1900", "--frames", "5", "--chunk-size", "1"]
 
 
-def test_generate_needs_only_an_output_and_no_torch(tmp_path):
-    open_checkpoint()
-    command = ["-X", "importtime", "-m", "port", "generate", *SMALL, "-o", tmp_path / "walk.mp4"]
+def seeded():
+    return ["--checkpoint", open_seeded().tokenizer.parent]
+
+
+def test_generate_needs_no_inputs_and_no_torch(tmp_path):
+    command = ["-X", "importtime", "-m", "port", "generate", *seeded(), *SMALL, "-o", tmp_path / "walk.mp4"]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -54,7 +57,7 @@ def test_a_runtime_that_aborts_still_names_the_finished_frames(tmp_path):
         "Simulation.advance = lambda self, *inputs: os.abort() if self.frame else advance(self, *inputs)\n"
         "main(sys.argv[1:])"
     )
-    flags = ["generate", "--max-area", "600", "--frames", "13", "-o", str(tmp_path / "v.npy")]
+    flags = ["generate", *seeded(), "--max-area", "600", "--frames", "13", "-o", str(tmp_path / "v.npy")]
     done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True, check=False)
     assert done.returncode == 2, done.stderr
     assert f"The 5 finished frames are a playable video: {tmp_path / 'v.partial.npy'}" in done.stderr

@@ -32,7 +32,7 @@ def test_latents_are_saved_by_channel(studio):
     assert [path.name for path in Path("new").iterdir()] == ["z.safetensors"]
 
 
-def test_the_built_in_example_needs_no_flags(studio):
+def test_the_built_in_example_needs_no_flags(studio, trained_by_default):
     assert run("generate", "-o", "x.npy").exit_code == 0
     checkpoint = open_checkpoint()
     assert studio.given.settings == checkpoint.defaults

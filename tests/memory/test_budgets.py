@@ -1,4 +1,4 @@
-"""Real runs of the built-in checkpoint, whose second block is a state-space one."""
+"""Real runs of the seeded tiny checkpoint, whose second block is a state-space one."""
 
 import dataclasses
 import json

@@ -22,8 +22,6 @@ from tests.cli.harness import read_video
 from tests.conftest import device_for
 from tests.play.harness import PATIENCE, png, served, until
 
-TURNING_WORLDS = ["panorama"]
-
 MARKUP = "<img src=x onerror=alert(1)> & </textarea> é 世界"
 KEEP_WHAT_IS_SHOWN = """
 window.shown = [];
@@ -133,8 +131,7 @@ def bearing(server):
     return np.degrees([np.arctan2(x, z), np.arcsin(-y)])
 
 
-@pytest.mark.parametrize("world", TURNING_WORLDS)
-def test_the_left_and_right_keys_turn_the_view_opposite_ways(visit, tmp_path, world):
+def test_the_left_and_right_keys_turn_the_built_in_world_opposite_ways(visit, tmp_path, trained_by_default):
     """The world is held up until each key is down, so that two chunks are enough, however slow they are."""
     left, right, begun, done = (threading.Event() for _ in range(4))
 
@@ -151,7 +148,7 @@ def test_the_left_and_right_keys_turn_the_view_opposite_ways(visit, tmp_path, wo
         time.sleep(TAP_SECONDS)
         then.set()
 
-    with served(tmp_path, **(built_in() if world == "built-in" else {})) as server:
+    with served(tmp_path, **built_in()) as server:
         server.before_start, server.before_step = lambda: left.wait(PATIENCE), before_step
         page = visit(server.url)
         hold("ArrowLeft", "j", left)

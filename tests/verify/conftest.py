@@ -15,7 +15,7 @@ def portable(monkeypatch):
 
 @pytest.fixture(scope="session")
 def hybrid(tmp_path_factory):
-    """The built-in hybrid, stored whole, over three chunks of which the last evicts."""
+    """The seeded tiny hybrid, stored whole, over three chunks of which the last evicts."""
     folder = tmp_path_factory.mktemp("hybrid") / "dump"
     sizes = ["--max-area", 1800, "--frames", 9, "--chunk-size", 1, "--window", 2, "--sink", 1]
     port("dump-goldens", *MODEL_STAGES, *sizes, "-o", folder)

@@ -128,7 +128,7 @@ def test_a_recording_with_only_upstreams_modules_verifies(include, passing, port
     found = report(tmp_path, "verify", "--goldens", tmp_path / "dump", "--checkpoint", ORACLE / "checkpoint")
     assert passing <= {name for name, verdict in verdicts(found).items() if verdict == "pass"}
     assert any(stage["notes"] for stage in found["stages"]) == (include != "*")
-    port("verify", "ffn", "--goldens", tmp_path / "dump", status=1)  # the built-in weights are not these
+    port("verify", "ffn", "--goldens", tmp_path / "dump", status=1)  # the default weights are not these
 
 
 def test_compare_names_the_one_weight_in_which_two_checkpoints_differ(dump_sampled, tmp_path):

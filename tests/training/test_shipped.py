@@ -1,0 +1,17 @@
+"""The built-in checkpoint's limits. scripts/test-wheel.sh and the browser's tests run it."""
+
+from port.checkpoint import open_checkpoint
+from port.resources import shipped
+from training.design import MODEL, SETTINGS
+from training.evaluation import count_operations
+
+
+def test_it_takes_at_most_16_mb():
+    sizes = [path.stat().st_size for path in shipped("weights/builtin").rglob("*") if path.is_file()]
+    assert 0 < sum(sizes) <= 16e6
+
+
+def test_it_is_the_recipes_model_and_takes_at_most_60_gflop_for_29_frames(trained_by_default):
+    checkpoint = open_checkpoint()
+    assert (checkpoint.config, checkpoint.defaults, checkpoint.defaults.frames) == (MODEL, SETTINGS, 29)
+    assert 30e9 < count_operations(checkpoint) <= 60e9  # far fewer would mean that the count misses layers
