@@ -1,10 +1,8 @@
 """The most that WGSL gets from a device: bytes a second for a copy, and operations a second from registers."""
 
-from functools import partial
-
 import numpy as np
 
-from port.bench.timing import median_seconds, wake
+from port.bench.timing import median_seconds
 from port.gpu import Device, MatrixShape
 
 _COPY_BYTES, _COPY_BYTES_CPU = 1 << 29, 1 << 22  # on a GPU, several times its largest cache
@@ -20,15 +18,17 @@ def bytes_per_second(device: Device) -> float:
     most = _COPY_BYTES_CPU if device.is_cpu else _COPY_BYTES
     groups = min(most, device.limits.binding_bytes) // _COPY_GROUP_BYTES
     x, y = (device.empty((groups, _COPY_GROUP_BYTES), "u8") for _ in range(2))
-    copy = partial(device.run, "bench/copy", (groups,), {"x": x, "y": y})
-    wake(device, copy)
-    return 2 * x.nbytes / median_seconds(device, copy)
+    return 2 * x.nbytes / median_seconds(device, lambda: device.run("bench/copy", (groups,), {"x": x, "y": y}))
 
 
 def flops_per_second(device: Device, int8: bool = False) -> float:
     """On the device's kernel path: f16 or 8-bit products on the matrix units, or else f32 multiply-adds."""
     if device.matrix:
         return _on_matrix_units(device, device.matrix, device.matrix.byte_k if int8 else None)
+    return f32_flops_per_second(device)
+
+
+def f32_flops_per_second(device: Device) -> float:
     grid, rounds, flops = _sized(device, 2.0 * _THREADS * _UNROLL * _CHAINS * 4)
     y = device.empty((grid * _THREADS, 4), "f32")
     params, given = {"rounds": rounds, "decay": 0.999, "gain": 0.3}, {"CHAINS": _CHAINS, "UNROLL": _UNROLL}

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from port.bench import ceilings
+from port.bench.clock import Clock
 from port.bench.problem import Arrays, Problem, Sample, Strategy
 from port.bench.pytorch import run_in_pytorch
-from port.bench.timing import median_seconds, wake
+from port.bench.timing import median_seconds
 from port.config import Precision
 from port.errors import PortError
 from port.gpu import Device, Tensor
@@ -30,6 +31,7 @@ class KernelBench:
         self.devices = {"portable": _without_matrix_units(device)}
         if device.matrix and precision != "f32":
             self.devices["matrix"] = device
+        self._clock = Clock(device)
         self.bandwidth = ceilings.bytes_per_second(self.devices["portable"])
         self.peak_flops = {path: ceilings.flops_per_second(each) for path, each in self.devices.items()}
         if precision == "int8" and device.matrix and device.matrix.byte_k:
@@ -63,7 +65,7 @@ class KernelBench:
             return {
                 "failure": f"Its relative error is {error:.1e}, over the limit of {limit:.0e}, so it was not timed."
             }
-        wake(device, run)
+        self._clock.wind_up()
         seconds = median_seconds(device, run)
         return {
             "error": error,

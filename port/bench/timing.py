@@ -1,13 +1,11 @@
 """Times work with the GPU's own timestamps."""
 
 import statistics
-import time
 from collections.abc import Callable
 
 from port.gpu import Device
 
 _BUDGET = 0.25  # seconds of GPU time for one figure
-_WAKING = 0.8  # seconds
 _FEWEST, _MOST = 3, 25
 
 
@@ -16,14 +14,6 @@ def median_seconds(device: Device, work: Callable[[], object]) -> float:
     (first,) = _samples(device, work, 1)
     count = _FEWEST if device.is_cpu else min(max(int(_BUDGET / max(first, 1e-6)), _FEWEST), _MOST)
     return statistics.median(_samples(device, work, count))
-
-
-def wake(device: Device, work: Callable[[], object]) -> None:
-    """A GPU that has been idle for seconds runs at a fifth of its clock, and takes most of a second to speed up."""
-    until = time.monotonic() + (0 if device.is_cpu else _WAKING)
-    while time.monotonic() < until:
-        work()
-        device.synchronize()
 
 
 def _samples(device: Device, work: Callable[[], object], count: int) -> list[float]:

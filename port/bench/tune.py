@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from port.bench.timing import wake
+from port.bench.clock import Clock
 from port.checkpoint.synth import synthesize
 from port.config import LATENT_CHANNELS, ModelConfig, Precision, Settings
 from port.gpu import Array, Device, Tensor
@@ -75,13 +75,14 @@ def trials(
     dit = dataclasses.replace(config.dit, layers=1, ssm=None, ssm_blocks=())
     run = _workload(Networks(synthesize(dataclasses.replace(config, dit=dit)), device, precision), clip, settings)
     expected: list[Array] = []
+    clock = Clock(device)
     for rank in itertools.count():
         samples = []
         with tuning_of(device).trial(rank) as tried:
             outputs = [tensor.numpy().astype(np.float32) for tensor in run()]
             if not tried:
                 return
-            wake(device, run)
+            clock.wind_up()
             for _ in range(_SAMPLES):
                 with device.profile() as timings:
                     run()
