@@ -14,6 +14,7 @@ from port.ops.tiles import ConvTile
 from port.ops.tuning import pick
 
 CHANNEL_GRAIN = 8
+_OWN_KERNEL = 1e11  # operations. Smaller layers share kernels, each of which takes a driver a second to compile.
 
 _TILES = [
     ConvTile(16, 96, 64, 4, 2),
@@ -124,7 +125,7 @@ def conv3d(
             | {"out_height": count, "out_width": out_width, "cols": cols, "rows": count * out_width}
             | {"first_frame": length - len(frames), "depth": depth},
             given | extra,
-            fixed=("inputs", "cols"),
+            fixed=("inputs", "cols") if 2 * y.size * length * taps * taps * inputs > _OWN_KERNEL else (),
             flops=row_work * count,
             label=problem,
         )

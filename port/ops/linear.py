@@ -11,6 +11,8 @@ from port.ops.tuning import pick
 
 Activation = Literal["gelu", "gelu_erf", "silu", "relu"]
 
+_OWN_KERNEL = 2e10  # operations. Smaller products share kernels, each of which takes a driver a second to compile.
+
 
 def linear(
     x: Operand,
@@ -70,7 +72,7 @@ def linear(
                 | {"residual": part(residual, rows), "y": y[rows]},
                 {"rows": height, "cols": width, "depth": depth, "first": columns.start, "stride": cols, "scale": scale},
                 given | {"WIDE_OUT": wide, "WHOLE": even and wide and height >= tile.rows and width >= tile.cols},
-                fixed=("depth",) if on_matrix else (),
+                fixed=("depth",) if on_matrix and 2 * len(x) * cols * depth > _OWN_KERNEL else (),
                 flops=2.0 * height * width * depth,
                 label=problem,
             )
