@@ -108,7 +108,7 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
    from storage two bytes at a time, so none is. #}
 {% macro fetch(name, r=0) %}
   {% for k in DEPTHS %}
-        {{ "if %du <= subgroup " % k if name == "weights" and tile.skip and k }}{
+        {
     {% if name == "weights" %}
             let at = (first_chunk + chunk) * TRIANGLE * 64u + in_triangle(own, min({{ k }}u * F, own));
     {% elif name == "c" %}
@@ -239,17 +239,16 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
         // What they add to the state.
 {{ stage_x("y") }}
         let decay = f0.w;
-{% set fetch_next %}
+{% for r in ROUNDS %}
+  {% if loop.last %}
+        // No earlier: three workgroups fit a multiprocessor of NVIDIA's only while this needs under 168 registers.
         if chunk + 1u < p.chunks {
 {{ fetch_x("(chunk + 1u)") }}
         }
-{% endset %}
-{% for r in ROUNDS %}
-{{ fetch_next if tile.late == r }}
+  {% endif %}
 {{ multiply("added%d_" % r) }}
 {{ fetch("b", r + 1) if not loop.last }}
 {% endfor %}
-{{ fetch_next if tile.late >= ROUNDS | length }}
 {% for r in ROUNDS %}
 {{ put("added%d_" % r) }}
   {% for n in ITEMS %}{% for v in range(2) %}

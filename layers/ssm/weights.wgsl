@@ -5,7 +5,7 @@
 //             factors[t] = (delta * unit, delta * decay(last, t) * b's unit, decay(t, -1) * c's unit, decay(last, -1)).
 // Layout    b, c, units: from operands.wgsl. dt: a view [sequences, tokens, heads]. bias (optional), a: [heads].
 //           factors: [sequences, heads, chunks, CHUNK]. weights: [sequences, heads, chunks] lower triangles of halves.
-// Tile      A workgroup finds c . b for one chunk, and serves HEADS heads of its group with it.
+// Tile      A workgroup finds c . b for one chunk, and serves HEADS heads of its group with it, AT_ONCE at a time.
 //           Grid: (chunks, groups * ceil(heads of a group / HEADS), sequences).
 // Given     tile; STATES.
 {% import "common/fragments.wgsl" as fragments with context %}
@@ -14,6 +14,7 @@
 {% include "ssm/halves.wgsl" %}
 {% include "ssm/decay.wgsl" %}
 const HEADS = {{ tile.heads }}u;
+const AT_ONCE = {{ tile.at_once }}u;
 const EACH = (32u * TRIANGLE + THREADS - 1u) / THREADS;
 const LOG2_E = 1.4426950408889634;
 
@@ -32,7 +33,7 @@ var<storage, read_write> factors: array<vec4f>;
 
 // First the products c . b, in f32; then each head's running sums of delta * a, and its delta, two and four tokens a vector.
 const SUMS_PITCH = CHUNK * 3u / 4u + 1u;
-var<workgroup> staged: array<vec4u, max(64u * TRIANGLE, HEADS * SUMS_PITCH)>;
+var<workgroup> staged: array<vec4u, max(64u * TRIANGLE, AT_ONCE * SUMS_PITCH)>;
 var<workgroup> tops: array<f32, SUBGROUPS>;
 
 // A logarithm of decay as a multiple of 2^-8, whose sums are exact, and a small rest. In one f32, the difference of two
@@ -72,8 +73,8 @@ fn place_of(item: u32) -> vec2u {
     let t = subgroup * LANES + lane;
     let batches = (p.group_heads + HEADS - 1u) / HEADS;
     let matrix = (group.z * p.groups + group.y / batches) * p.chunks + group.x;
-    let head0 = group.y / batches * p.group_heads + group.y % batches * HEADS;
-    let heads = min(HEADS, p.group_heads - group.y % batches * HEADS);
+    let first_head = group.y / batches * p.group_heads + group.y % batches * HEADS;
+    let served = min(HEADS, p.group_heads - group.y % batches * HEADS);
 
     let operand_units = units[matrix];
 
@@ -113,55 +114,60 @@ fn place_of(item: u32) -> vec2u {
     workgroupBarrier();
     for (var n = 0u; n < SUBGROUPS; n++) { top = max(top, tops[n]); }
 
-    for (var item = t; item < heads * CHUNK / 4u; item += THREADS) {
-        let head = item % heads;
-        let quad = item / heads;
-        let steps = vec4f({% for n in range(4) %}step_at(group, 4u * quad + {{ n }}u, head0 + head), {% endfor %});
-        let logarithms = steps * a[head0 + head];
-        staged[head * SUMS_PITCH + 2u * quad] = bitcast<vec4u>(vec4f(two_parts(logarithms.x), two_parts(logarithms.y)));
-        staged[head * SUMS_PITCH + 2u * quad + 1u] = bitcast<vec4u>(vec4f(two_parts(logarithms.z), two_parts(logarithms.w)));
-        staged[head * SUMS_PITCH + CHUNK / 2u + quad] = bitcast<vec4u>(steps);
-    }
-    workgroupBarrier();
-    for (var head = t; head < heads; head += THREADS) {
-        var sum = vec2f();
-        for (var pair = 0u; pair < CHUNK / 2u; pair++) {
-            let two = sums2(head, pair);
-            let first = sum + two.xy;
-            sum = first + two.zw;
-            staged[head * SUMS_PITCH + pair] = bitcast<vec4u>(vec4f(first, sum));
+    for (var done = 0u; done < served; done += AT_ONCE) {
+        let head0 = first_head + done;
+        let heads = min(AT_ONCE, served - done);
+        for (var item = t; item < heads * CHUNK / 4u; item += THREADS) {
+            let head = item % heads;
+            let quad = item / heads;
+            let steps = vec4f({% for n in range(4) %}step_at(group, 4u * quad + {{ n }}u, head0 + head), {% endfor %});
+            let logarithms = steps * a[head0 + head];
+            staged[head * SUMS_PITCH + 2u * quad] = bitcast<vec4u>(vec4f(two_parts(logarithms.x), two_parts(logarithms.y)));
+            staged[head * SUMS_PITCH + 2u * quad + 1u] = bitcast<vec4u>(vec4f(two_parts(logarithms.z), two_parts(logarithms.w)));
+            staged[head * SUMS_PITCH + CHUNK / 2u + quad] = bitcast<vec4u>(steps);
         }
-    }
-    workgroupBarrier();
-
-    for (var item = t; item < heads * CHUNK; item += THREADS) {
-        let head = item / CHUNK;
-        let token = item % CHUNK;
-        let whole = sum_at(head, CHUNK - 1u);
-        let before = sum_at(head, token);
-        let after = whole - before;
-        let decays = decay_of(vec4f(0.0, after.x + after.y, before.x + before.y, whole.x + whole.y));
-        let unit = unit_of(top * max(1.0, exp(whole.x + 1.0))) * operand_units.x * operand_units.y;
-        let step = bitcast<f32>(staged[head * SUMS_PITCH + CHUNK / 2u + token / 4u][token % 4u]);
-        let chunk = (group.z * p.heads + head0 + head) * p.chunks + group.x;
-        factors[chunk * CHUNK + token] = decays * vec4f(step * unit, step * operand_units.x, operand_units.y, 1.0);
-    }
-
-    for (var head = 0u; head < heads; head++) {
-        let inverse = inverse_of(unit_of(top * max(1.0, exp(sum_at(head, CHUNK - 1u).x + 1.0))));
-        let chunk = (group.z * p.heads + head0 + head) * p.chunks + group.x;
-        for (var n = 0u; n < EACH; n++) {
-            let item = n * THREADS + t;
-            if item < 32u * TRIANGLE {
-                let place = place_of(item);
-                let until = sum_at(head, place.x);
-                let first = decays4(head, until, place.y);
-                let second = decays4(head, until, place.y + 4u);
-                let cut = halve(products[2u * n] * inverse * first, products[2u * n + 1u] * inverse * second, true);
-                let at = 64u * (chunk * TRIANGLE + item / 32u) + item % 32u;
-                weights[at] = cut.high;
-                weights[at + 32u] = cut.low;
+        workgroupBarrier();
+        for (var head = t; head < heads; head += THREADS) {
+            var sum = vec2f();
+            for (var pair = 0u; pair < CHUNK / 2u; pair++) {
+                let two = sums2(head, pair);
+                let first = sum + two.xy;
+                sum = first + two.zw;
+                staged[head * SUMS_PITCH + pair] = bitcast<vec4u>(vec4f(first, sum));
             }
         }
+        workgroupBarrier();
+
+        for (var item = t; item < heads * CHUNK; item += THREADS) {
+            let head = item / CHUNK;
+            let token = item % CHUNK;
+            let whole = sum_at(head, CHUNK - 1u);
+            let before = sum_at(head, token);
+            let after = whole - before;
+            let decays = decay_of(vec4f(0.0, after.x + after.y, before.x + before.y, whole.x + whole.y));
+            let unit = unit_of(top * max(1.0, exp(whole.x + 1.0))) * operand_units.x * operand_units.y;
+            let step = bitcast<f32>(staged[head * SUMS_PITCH + CHUNK / 2u + token / 4u][token % 4u]);
+            let chunk = (group.z * p.heads + head0 + head) * p.chunks + group.x;
+            factors[chunk * CHUNK + token] = decays * vec4f(step * unit, step * operand_units.x, operand_units.y, 1.0);
+        }
+
+        for (var head = 0u; head < heads; head++) {
+            let inverse = inverse_of(unit_of(top * max(1.0, exp(sum_at(head, CHUNK - 1u).x + 1.0))));
+            let chunk = (group.z * p.heads + head0 + head) * p.chunks + group.x;
+            for (var n = 0u; n < EACH; n++) {
+                let item = n * THREADS + t;
+                if item < 32u * TRIANGLE {
+                    let place = place_of(item);
+                    let until = sum_at(head, place.x);
+                    let first = decays4(head, until, place.y);
+                    let second = decays4(head, until, place.y + 4u);
+                    let cut = halve(products[2u * n] * inverse * first, products[2u * n + 1u] * inverse * second, true);
+                    let at = 64u * (chunk * TRIANGLE + item / 32u) + item % 32u;
+                    weights[at] = cut.high;
+                    weights[at + 32u] = cut.low;
+                }
+            }
+        }
+        workgroupBarrier();
     }
 }

@@ -17,9 +17,7 @@ class MatrixScanTile:
     chunk: int = 64  # tokens; a multiple of 16
     width: int = 32  # a workgroup's channels
     heads: int = 24  # that share one computation of c·b
-    late: int = 1
-    skip: bool = False
-    whole: bool = True
+    at_once: int = 12  # of those, whose decays are staged together
 
     def padded(self, states: int) -> int:
         return ceil_div(states, self.chunk) * self.chunk
@@ -33,7 +31,7 @@ class MatrixScanTile:
         matrix, limits = device.matrix, device.limits
         if matrix is None or not matrix.m == matrix.n == matrix.k or states > _MOST_STATES:
             return False
-        vectors = max(self.weight_vectors, self.chunk * (self.width // 4 + 2), self.heads * self.chunk)
+        vectors = max(self.weight_vectors, self.chunk * (self.width // 4 + 2), self.at_once * self.chunk)
         return (
             self.width % matrix.n == matrix.m * self.width % (8 * matrix.lanes) == 0
             and self.chunk // matrix.m * matrix.lanes <= limits.workgroup_size
@@ -47,7 +45,7 @@ class MatrixScanTile:
 
 
 def matrix_scan_tile(device: Device, states: int) -> MatrixScanTile | None:
-    tile = MatrixScanTile(32, 8, 2) if device.is_cpu else MatrixScanTile()
+    tile = MatrixScanTile(32, 8, 2, 1) if device.is_cpu else MatrixScanTile()
     return tile if tile.fits(device, states) else None
 
 
@@ -57,7 +55,7 @@ def matrix_scan(
     """`views` has x, dt, b, c and y; `states_of` has initial, indices and last."""
     device, (sequences, tokens, heads), (groups, states) = a.device, views["dt"].shape, views["b"].shape[2:]
     width, chunks = views["x"].shape[2] // heads, ceil_div(tokens, tile.chunk)
-    whole = tile.whole and not device.is_cpu and tokens % tile.chunk == states % tile.chunk == width % tile.width == 0
+    whole = not device.is_cpu and tokens % tile.chunk == states % tile.chunk == width % tile.width == 0
     given = {"tile": tile, "STATES": tile.padded(states), "WHOLE": whole}
     sizes = {"heads": heads, "groups": groups, "group_heads": heads // groups}
     params = sizes | {"tokens": tokens, "chunks": chunks, "states": states} | view_params(views)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from port.ops.ssm_matrix import MatrixScanTile
+from port.verify.library.ssm import INDICES
 from tests.conftest import device_for
 from tests.ssm.test_scan import assert_close, draw, run
 
@@ -28,10 +29,15 @@ def test_it_matches_the_float64_recurrence_and_repeats_its_bits(device):
 
 
 @pytest.mark.parametrize("pattern", ["slow", "fast"])
-def test_wide_heads_in_several_rounds_and_batches(device, pattern):
-    tile, states, width = (MatrixScanTile(16, 8, 2), 28, 20) if device.is_cpu else (None, 128, 72)
-    inputs, expected = draw(2, pattern, 257, states, heads=6 if device.is_cpu else 30, width=width)
-    assert_close(run(device, inputs, "matrix", matrix_tile=tile), expected)
+@pytest.mark.parametrize("tokens", [257, 256])
+def test_wide_heads_in_several_rounds_batches_and_pieces(device, limit, pattern, tokens):
+    tile, states, width = (
+        (MatrixScanTile(16, 8, 2, 1), 28, 20) if device.is_cpu else (None, 128, 72 if tokens % 2 else 64)
+    )
+    inputs, expected = draw(2, pattern, tokens, states, heads=6 if device.is_cpu else 58, width=width)
+    limit(device, binding_bytes=max(inputs["x"].nbytes // 3, inputs["pool"].nbytes))
+    picked = inputs | {"pool": inputs["pool"][INDICES]}
+    assert_close(run(device, picked, "matrix", indices=None, matrix_tile=tile), expected)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])
@@ -40,12 +46,6 @@ def test_values_far_outside_the_range_of_f16(device, size):
     scaled = inputs | {name: inputs[name] * np.float32(size) for name in ("x", "pool")}
     scaled |= {"b": inputs["b"] * 2**20, "x": scaled["x"] / 2**20}
     assert_close({name: values / size for name, values in run(device, scaled, "matrix").items()}, expected)
-
-
-def test_a_scan_in_pieces(device, limit):
-    inputs, expected = draw(2, "slow", 257, 16)
-    limit(device, binding_bytes=1 << 16)
-    assert_close(run(device, inputs, "matrix", strided=True), expected)
 
 
 def test_mamba_1_is_refused(device):

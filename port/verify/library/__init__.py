@@ -6,6 +6,7 @@ from port.verify.stage import Stage
 STAGES: list[Stage] = [
     ssm.SCAN,
     ssm.MIXERS,
+    ssm.LONG_SCAN,
     conv2d.CONV2D,
     conv2d.CAMERA_PATCH,
     transformer.LINEAR,

@@ -48,7 +48,7 @@ def _with_gaps(target: Target, array: np.ndarray) -> View:
 def scan(
     target: Target,
     indices: list[int],
-    lowering: Lowering,
+    lowering: Lowering | None,
     strided: bool = False,
     tile: ScanTile | None = None,
     matrix_tile: MatrixScanTile | None = None,
@@ -82,6 +82,23 @@ SCAN = Stage(
         )
     ],
 )
+
+LONG_SCAN = Stage(
+    "ssm-long",
+    "port.reference.library_ssm:scan",
+    scan,
+    [
+        Case(
+            f"mamba2-{pattern}",
+            partial(scan_inputs, 2, pattern, tokens, 128, width=64),
+            {"indices": INDICES, "lowering": None},
+            precision="f32",
+            limit=EXACT if pattern == "dyadic" else None,
+        )
+        for pattern, tokens in [("dyadic", 65), ("slow", 256), ("fast", 257)]
+    ],
+)
+"""At sizes for which the op chooses the matrix units, on a GPU that has them."""
 
 
 def _mixer_inputs(groups: int | None, rng: np.random.Generator) -> dict[str, np.ndarray]:
