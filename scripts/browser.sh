@@ -14,11 +14,9 @@ find_browser() {
 install_debian() {
     local install=(apt-get install -y --no-install-recommends chromium-headless-shell)
     if [[ $(id -u) == 0 ]] && command -v apt-get >/dev/null; then
-        apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq >/dev/null
-    else
-        echo "There is no Chromium, so port play's page cannot be tested. On Debian, run: sudo ${install[*]}" >&2
+        apt-get update -qq && DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq >/dev/null && return
     fi
+    echo "There is no Chromium, so port play's page cannot be tested. On Debian, run: sudo ${install[*]}" >&2
 }
 
 case ${1:-} in

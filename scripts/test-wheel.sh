@@ -17,8 +17,7 @@ unset PYTHONPATH
 export PATH=$work/venv/bin:$PATH WORLDPORT_CACHE=$work/cache
 set -x
 worldport devices
-port synth --preset tiny --ported -o tiny
-port dump-goldens camera-patch block --checkpoint tiny --frames 5
+port dump-goldens camera-patch block --frames 5
 port verify camera-patch block
 port generate --actions j-28 -o left.mp4
 port generate --actions l-28 -o right.mp4

@@ -14,6 +14,7 @@ from port.ops import backward, conv2d, conv3d, norm
 from port.ops.attention import attention
 from port.ops.linear import linear
 from port.ops.ssm import selective_scan
+from port.ops.ssm_matrix import matrix_scan_tile
 from port.ops.ssm_tiles import Lowering
 from port.ops.ssm_views import View
 
@@ -72,8 +73,9 @@ def scan(name: str, _: DType, sequences: int, tokens: int, heads: int, width: in
     state = Input((sequences, heads, width, states), "f32")
     inputs = {"x": x, "dt": Input(x.shape[:3], "f32", mean=-3), "a": Input((heads, 1), "f32", std=0.2, mean=-1)}
     inputs |= {"b": shared, "c": shared, "state": state}
-    paths = {"matrix": "matrix", "recurrent": "portable", "chunked": "portable"}
-    strategies = [Strategy(lowering, path, plain(run, lowering=lowering)) for lowering, path in paths.items()]
+    suits = partial(matrix_scan_tile, states=states)
+    strategies = [Strategy("matrix", "matrix", plain(run, lowering="matrix"), suits=suits)]
+    strategies += [Strategy(kind, "portable", plain(run, lowering=kind)) for kind in ("recurrent", "chunked")]
     return Problem(name, inputs, [x, state], 5.0 * math.prod(x.shape) * states, strategies, expected.scan, "scan")
 
 

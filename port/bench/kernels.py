@@ -25,7 +25,7 @@ _BYTE_UNITS = "int8 matrix"
 
 
 class KernelBench:
-    """Has a device for each kernel path. Matrix units take no f32, so at f32 there is only the portable one."""
+    """Has a device for each kernel path. At f32 there is only the portable one."""
 
     def __init__(self, device: Device, precision: Precision) -> None:
         self.devices = {"portable": _without_matrix_units(device)}
@@ -45,7 +45,9 @@ class KernelBench:
         arrays = problem.draw()
         samples = problem.expected(**arrays, **problem.params)
         rows = []
-        for strategy in (strategy for strategy in problem.strategies if strategy.path in self.devices):
+        for strategy in problem.strategies:
+            if strategy.path not in self.devices or not strategy.suits(self.devices[strategy.path]):
+                continue
             row: Row = {"problem": problem.name, "strategy": strategy.name}
             row |= {"shapes": {name: tensor.shape for name, tensor in problem.inputs.items()}}
             row |= {"flops": problem.flops, "bytes": problem.nbytes_of(strategy)}

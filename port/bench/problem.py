@@ -45,13 +45,15 @@ def weight(shape: tuple[int, ...], dtype: DType) -> Input:
 class Strategy(NamedTuple):
     """`prepare(device, arrays)` uploads and returns the call to time. The device is on the kernel path `path`.
 
-    One whose products are in 8 bits names the inputs that it keeps so, as `quantized`.
+    One whose products are in 8 bits names the inputs that it keeps so, as `quantized`. `suits` says whether a
+    device on that path can run it.
     """
 
     name: str
     path: str
     prepare: Callable[[Device, Arrays], Run]
     quantized: tuple[str, ...] = ()
+    suits: Callable[[Device], object] = bool
 
 
 def on_both_paths(prepare: Callable[[Device, Arrays], Run], prefix: str = "") -> list[Strategy]:

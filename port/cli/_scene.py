@@ -107,7 +107,7 @@ _scene_options = stacked(
     ),
     camera_options,
     _setting("--max-area", "--size", kind=_area, metavar="N|H*W", text="Pixels a frame; its shape is the picture's."),
-    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second; with --actions, all of them."),
+    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second; --actions sets its default."),
     _setting("--chunk-size", "--chunk_size", text="Latent frames made at a time."),
     _setting("--window", "--local_attn_size", text="Latent frames attended to, sink and chunk included; -1 for all."),
     _setting("--sink", "--sink_size", text="First latent frames that always stay in the window."),

@@ -60,7 +60,7 @@ class Device:
         self._spare = GUARD_BYTES if guarded else 0
         self._pipelines: dict[Hashable, shaders.Pipeline] = {}
         self._timings: list[Timing] | None = None
-        self._uploads = Uploads(self._native, self.commands)
+        self._uploads = Uploads(self._native)
         self._fence = self.empty((1,), "u32")
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -97,7 +97,7 @@ class Device:
         target = self._range(tensor)
         if data.size < target.size:
             data = np.concatenate([data, np.full(target.size - data.size, 0xFF, np.uint8)])
-        self._uploads.write(data, target.buffer, target.offset)
+        self._uploads.write(self.commands, data, target.buffer, target.offset)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Copy bits between two tensors, or views of whole words."""
@@ -197,9 +197,7 @@ class Device:
         pipeline = self._pipelines.get(key)
         if pipeline is None:
             source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
-            own = (
-                isinstance(kernel, str) and not self.is_cpu
-            )  # a porter's kernels, and those under test, keep the checks
+            own = isinstance(kernel, str) and not self.is_cpu  # else `wgpu` keeps its checks
             with runtimes.unchecked_shaders(self.adapter.runtime) if own else contextlib.nullcontext():
                 pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
         return pipeline

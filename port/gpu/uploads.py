@@ -19,14 +19,14 @@ _THREADS = 4  # the source is often a mapped file, whose page faults one thread 
 class Uploads:
     """Has a ring of staging buffers in the host's memory, made when they are first needed."""
 
-    def __init__(self, native: Any, commands: Commands) -> None:
-        self._native, self._commands = native, commands
+    def __init__(self, native: Any) -> None:
+        self._native = native
         self._ring: deque[Any] = deque()
         self._threads = ThreadPoolExecutor(_THREADS)
 
-    def write(self, data: npt.NDArray[np.uint8], target: Buffer, offset: int) -> None:
+    def write(self, commands: Commands, data: npt.NDArray[np.uint8], target: Buffer, offset: int) -> None:
         """After the work recorded so far. `data` is whole words."""
-        self._commands.submit()
+        commands.submit()
         for start in range(0, data.size, _PIECE):
             piece = data[start : start + _PIECE]
             if piece.size < _SMALL:
@@ -34,8 +34,8 @@ class Uploads:
                     self._native.queue.write_buffer(target.native, offset + start, piece)
                 continue
             staging = self._filled(piece)
-            self._commands.copy(Range(Buffer(staging, _PIECE, -1), 0, piece.size), target, offset + start)
-            self._commands.submit()
+            commands.copy(Range(Buffer(staging, _PIECE, -1), 0, piece.size), target, offset + start)
+            commands.submit()
             self._ring.append(staging)
 
     def _filled(self, piece: npt.NDArray[np.uint8]) -> Any:
@@ -49,7 +49,10 @@ class Uploads:
         copies = []
         try:
             for target, source in zip(np.array_split(mapped, _THREADS), np.array_split(piece, _THREADS), strict=True):
-                copies.append(self._threads.submit(np.copyto, target, source))
+                try:
+                    copies.append(self._threads.submit(np.copyto, target, source))
+                except RuntimeError:  # executors take no work once the main thread has ended
+                    np.copyto(target, source)
             for copy in copies:
                 copy.result()
         finally:

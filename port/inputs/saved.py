@@ -19,7 +19,7 @@ FORMAT = "worldport-live"
 VERSION = 1
 
 _CHECKSUM = "checksum"
-_TENSOR_ENTRIES_BYTES = 1 << 15  # room in the header for 300 tensors; the 14B model has under 120
+_TENSOR_ENTRIES_BYTES = 1 << 15  # room in the header for 300 tensors; the 14B model has under 200
 _LAST_FRAME = 2**53  # positions are exact in float64 up to here
 
 

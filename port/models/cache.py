@@ -88,7 +88,9 @@ class ByteCache(KVCache):
 
     def attend(self, q: Tensor, end_frame: int) -> Tensor:
         """In floats: the lanes bound attention, not the matrix units, so 8-bit products would only slow it."""
-        k, v = (widen(kept, self.dtype) for kept in self._kept(self.visible(end_frame)))
+        rows = self.visible(end_frame)
+        # Always of the full size: the pool would keep a buffer of each size that the cache had on its way there.
+        k, v = (widen(kept, q.device.empty(self.k.shape, self.dtype)[rows]) for kept in self._kept(rows))
         rotated = attention(rotate(q, self.balances.keys, inverse=True), k, v)
         return restore(rotated, self.balances.values, self.dtype)
 

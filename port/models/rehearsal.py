@@ -42,7 +42,8 @@ def begin(networks: Networks, start: Start, settings: Settings) -> Simulation:
 def compile_ahead(networks: Networks, start: Start, settings: Settings) -> None:
     """Has the kernels of all the networks compile at once, while the first one loads. A few blocks have them all."""
     config = networks.checkpoint.config
-    blocks = min(config.dit.layers, 2 + min(config.dit.ssm_blocks, default=0))
+    hybrid = [n in config.dit.ssm_blocks for n in range(config.dit.layers)]
+    blocks = min(len(hybrid), 2 + max(hybrid.index(kind) for kind in set(hybrid)))  # each kind, and one after them
     few = replace(config, dit=replace(config.dit, layers=blocks), text=replace(config.text, layers=1))
     brief = replace(start, latent_frames=min(start.latent_frames, 2 * settings.chunk_size))
     run = Run(replace(networks.checkpoint, config=few), networks.device, networks.precision, brief, settings)

@@ -55,7 +55,7 @@ def restored(
         path = name.removeprefix("decoder.")
         simulation.stream.frames[path] = []
         for carried in frames:
-            simulation.stream.push(path, device.upload(carried))
+            simulation.stream.push(path, device.upload(carried.astype(NUMPY[networks.dtype])))  # int8 has either
     device.trim()
     return simulation
 

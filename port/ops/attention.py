@@ -15,7 +15,7 @@ _MATRIX = [
     MatrixAttentionTile(*tile)
     for tile in [(4, 2, 32, 32), (8, 1, 16, 32), (2, 2, 32, 32), (2, 1, 16, 16), (2, 1, 16, 32)]
 ]
-_MATRIX_CPU = [MatrixAttentionTile(2, 1, 8, 8)]
+_MATRIX_CPU = [MatrixAttentionTile(2, 4, 8, 32)]
 _PORTABLE = [PortableAttentionTile(128, 128, 16), PortableAttentionTile(64, 64, 16)]
 _PORTABLE_CPU = [PortableAttentionTile(32, 32, 8)]
 

@@ -30,7 +30,7 @@ _TILES = [
     ConvTile(16, 16, 32, 8, 1),
     ConvTile(4, 16, 16, 2, 1),
 ]
-_TILES_CPU = [ConvTile(4, 8, 8, 2, 1), ConvTile(4, 8, 16, 2, 1)]
+_TILES_CPU = [ConvTile(4, 8, 8, 4, 1), ConvTile(4, 8, 16, 4, 1)]
 
 
 def padded_channels(channels: int) -> int:

@@ -16,7 +16,7 @@ _MATRIX = [
     MatrixTile(64, 64, 64, 2, 2),
     MatrixTile(32, 32, 32, 2, 2),
 ]
-_MATRIX_CPU = [MatrixTile(32, 32, 16, 2, 2)]
+_MATRIX_CPU = [MatrixTile(32, 32, 16, 4, 4)]  # one fragment a subgroup compiles four times faster than four
 _PORTABLE = [
     PortableTile(128, 128, 16),
     PortableTile(64, 128, 16),
@@ -25,7 +25,7 @@ _PORTABLE = [
     PortableTile(64, 64, 16, 4, 4),
     PortableTile(128, 16, 16, 4, 4),
 ]
-_PORTABLE_CPU = [PortableTile(64, 32, 16, 8, 32), PortableTile(64, 8, 16)]  # one SIMD vector of invocations each
+_PORTABLE_CPU = [PortableTile(32, 32, 16, 4, 32), PortableTile(32, 8, 16, 4, 8)]  # each one SIMD vector of invocations
 _LOOPS_A_TERM = 2.5  # an upper bound for the CPU's tiles
 
 

@@ -59,10 +59,9 @@ def rotate(x: Tensor, balance: Tensor, *, inverse: bool = False) -> Tensor:
     return y
 
 
-def widen(x: Quantized, dtype: DType) -> Tensor:
-    """Its values times its scales, still rotated."""
-    device, width = x.values.device, x.values.shape[-1]
-    y = device.empty(x.values.shape, dtype)
+def widen(x: Quantized, y: Tensor) -> Tensor:
+    """Fills y with its values times its scales, still rotated."""
+    device, width = y.device, y.shape[-1]
     for rows in pieces(len(x), min(bindable_rows(y), device.limits.workgroups * 4096 // y[0].size), grain=128):
         tensors, count = {"x": x.values[rows], "scales": x.scales[rows], "y": y[rows]}, y[rows].size
         device.run("int8/widen", (ceil_div(count, 4096),), tensors, {"count": count}, {"WIDTH": width})

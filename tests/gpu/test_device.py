@@ -106,9 +106,12 @@ def test_a_gpu_with_16_kib_of_workgroup_memory_gets_smaller_tiles(portable_devic
     assert error(attention(X, X, X, dtype="f32"), ((flat @ flat.T / 128**0.5).softmax(-1) @ flat)[:, None]) < 5e-6
 
 
-def test_large_uploads_go_round_the_ring_and_keep_their_place_among_the_kernels(device, monkeypatch):
+@pytest.mark.parametrize("threads", [True, False])
+def test_large_uploads_go_round_the_ring_and_keep_their_place_among_the_kernels(device, monkeypatch, threads):
     monkeypatch.setattr(uploads, "_PIECE", 1 << 20)
-    monkeypatch.setattr(device, "_uploads", uploads.Uploads(device._native, device.commands))
+    monkeypatch.setattr(device, "_uploads", uploads.Uploads(device._native))
+    if not threads:
+        device._uploads._threads.shutdown()
     first, second = np.random.default_rng(0).integers(0, 1 << 32, (2, (5 << 18) + 3), np.uint32)
     tensor = device.upload(first)
     before = device.empty(tensor.shape, "u32")
@@ -116,3 +119,15 @@ def test_large_uploads_go_round_the_ring_and_keep_their_place_among_the_kernels(
     device.write(tensor, second)
     assert np.array_equal(before.numpy(), first)
     assert np.array_equal(tensor.numpy(), second)
+
+
+def test_a_gpu_compiles_our_kernels_without_index_checks(portable_device, monkeypatch):
+    from wgpu.backends.wgpu_native._api import libf
+
+    trusted, calls = libf.wgpuDeviceCreateShaderModuleTrusted, []
+    monkeypatch.setattr(libf, "wgpuDeviceCreateShaderModuleTrusted", lambda *a: calls.append(a[2]) or trusted(*a))
+    monkeypatch.setattr(portable_device, "is_cpu", False)
+    monkeypatch.setattr(portable_device, "_pipelines", {})
+    x = portable_device.upload(np.arange(9, dtype=np.float32))
+    assert add(x, x).numpy().tolist() == list(range(0, 18, 2))
+    assert calls == [0]

@@ -8,10 +8,10 @@ from port.gpu.sizes import parse_size
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, steps
 
 
-def within(gpu, memory):
+def within(gpu, memory, precision="f16"):
     gpu.trim()
     gpu.memory.peak, gpu.memory.budget = gpu.memory.held, None
-    return World(CHECKPOINT, device=gpu, memory=memory)
+    return World(CHECKPOINT, device=gpu, memory=memory, precision=precision)
 
 
 def test_the_least_budget_holds_any_prompt_and_changes_no_byte(gpu, walk, tmp_path):
@@ -36,3 +36,17 @@ def test_an_ample_budget_holds_several(gpu, walk):
     world = within(gpu, "1G")
     lives = [world.resume(path) for path in walk.saved[:2]]
     assert [live.index for live in lives] == [0, 1]
+
+
+def test_an_int8_world_resumes_to_the_same_bytes_with_its_cache_on_the_host(gpu, tmp_path):
+    with World(CHECKPOINT, device=gpu, precision="int8").live(PICTURE, PROMPT, SETTINGS) as live:
+        steps(live, 1)
+        live.save(tmp_path / "saved")
+        expected = steps(live, 2)
+    with pytest.raises(InputError, match="int8"):
+        World(CHECKPOINT, device=gpu).resume(tmp_path / "saved")
+    with pytest.raises(InputError, match="Give --memory") as refusal:
+        within(gpu, "100K", "int8").resume(tmp_path / "saved")
+    least = parse_size(re.search(r"Give --memory (\S+) or more", str(refusal.value))[1])
+    del refusal
+    assert steps(within(gpu, least, "int8").resume(tmp_path / "saved"), 2) == expected

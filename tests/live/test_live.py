@@ -79,7 +79,7 @@ def test_what_is_left_out_comes_from_the_example(world, walk, tmp_path, monkeypa
     Image.fromarray(PICTURE).save(tmp_path / "image.png")
     (tmp_path / "prompt.txt").write_text("the example")
     np.save(tmp_path / "intrinsics.npy", [416, 240, 416, 240])
-    monkeypatch.setattr("port.world.Simulation", lambda networks, start, settings: starts.append(start))
+    monkeypatch.setattr("port.world.begin", lambda networks, start, settings: starts.append(start))
     starts, world.checkpoint = [], dataclasses.replace(world.checkpoint, example=tmp_path, defaults=SETTINGS)
     assert world.live().prompt == "the example"
     np.testing.assert_array_equal(starts[0].picture, PICTURE)

@@ -69,7 +69,7 @@ def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, gpu, tmp_pa
     monkeypatch.setattr(linear, "pick", pick)
     monkeypatch.setattr(tuning, "choices", {"a problem": "1"})
     with monkeypatch.context() as patch:
-        patch.setattr("port.world.Simulation", lambda *_: None)
+        patch.setattr("port.world.begin", lambda *_: None)
         assert world.live(PICTURE, PROMPT, SETTINGS)._now.tiles == {"a problem": "1"}
 
     live = world.resume(rewritten(walk.saved[0], tmp_path / "tuned", tiles={"a problem": "2"}))

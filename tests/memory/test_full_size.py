@@ -10,6 +10,7 @@ from port.checkpoint.synth import PRESETS, synthesize
 from port.gpu import MatrixShape
 from port.gpu.device import Device
 from port.gpu.dry import DryDevice
+from port.models.cache import Balances, ByteCache
 from port.models.placement import Kind, Placement
 from port.models.planner import plan_memory
 from port.models.rehearsal import Run, rehearse
@@ -37,6 +38,19 @@ def test_without_a_budget_the_small_model_takes_under_12_gib_at_any_length(stand
     monkeypatch.setattr(DryDevice, "empty", Device.empty)  # idle buffers stay, as they do in a run with no budget
     short, long = (rehearse(standard_run("1.3b", frames), Placement()) for frames in (40, 400))
     assert 10 * GIB < short == long < 12 * GIB
+
+
+def test_in_int8_it_takes_under_8_gib_and_a_cache_with_no_window_leaves_no_buffers_behind(standard_run, monkeypatch):
+    monkeypatch.setattr(DryDevice, "empty", Device.empty)
+    run = dataclasses.replace(standard_run("1.3b"), precision="int8")
+    assert 6 * GIB < rehearse(run, Placement()) < 8 * GIB
+
+    device = DryDevice(run.device)
+    balance, q = device.empty((12, 128), "f32"), device.empty((6032, 12, 128), "f16")
+    cache = ByteCache(Balances(balance, balance), frame_tokens=1508, slots=60, sink=0, dtype="f16")
+    for end_frame in range(4, 61, 4):
+        cache.attend(q, end_frame)
+    assert device.memory.idle < 8 * cache.k.nbytes
 
 
 @pytest.mark.parametrize(("preset", "budget"), [("1.3b", 8 * GIB), ("14b", 24 * GIB)])

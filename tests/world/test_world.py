@@ -134,5 +134,5 @@ def test_a_hybrid_with_one_token_a_frame(portable_device):
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(InputError, match="f16 or f32"):
+    with pytest.raises(InputError, match="f16, f32 or int8"):
         World(precision="f8")
