@@ -8,8 +8,10 @@ LOCK := requirements-dev.lock
 INSTALLED := $(VENV)/installed
 DRIVER := PYTHON=$(BIN)/python scripts/driver.sh
 PORT := $(DRIVER) run $(BIN)/python -m port
+# A file stays with one worker, so that two seldom compile the same kernels at once.
+PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
 
-.PHONY: demo test lint wheel-test drivers browser lock
+.PHONY: demo test lint wheel-test install drivers browser lock
 .NOTPARALLEL:
 
 # A CPU driver spends most of a first run compiling kernels on one core, so the video is made meanwhile on another.
@@ -19,8 +21,8 @@ demo: drivers
 
 # Users without a GPU have the system's lavapipe, so where another stood in for it, its kernels are tested again.
 test: drivers browser
-	OMP_NUM_THREADS=1 $(DRIVER) run $(BIN)/python -m pytest -n $(JOBS)
-	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) -m "kernels and portable"; fi
+	OMP_NUM_THREADS=1 $(DRIVER) run $(PYTEST)
+	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(PYTEST) -m "kernels and portable"; fi
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -31,6 +33,8 @@ lint: $(INSTALLED)
 wheel-test: drivers
 	$(DRIVER) run scripts/test-wheel.sh $(BIN)/python $(LOCK)
 
+install: $(INSTALLED)
+
 drivers: $(INSTALLED)
 	$(DRIVER) install
 
@@ -39,7 +43,7 @@ browser:
 
 $(INSTALLED): pyproject.toml $(LOCK)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint $(LOCK) --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint $(LOCK) --editable ".[dev]"
 	touch $@
 
 lock:

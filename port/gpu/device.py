@@ -197,8 +197,11 @@ class Device:
         pipeline = self._pipelines.get(key)
         if pipeline is None:
             source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
-            own = isinstance(kernel, str) and not self.is_cpu  # else `wgpu` keeps its checks
-            with runtimes.unchecked_shaders(self.adapter.runtime) if own else contextlib.nullcontext():
+            own = isinstance(kernel, str)
+            if own and self.is_cpu:
+                source = shaders.rolled(source)
+            unchecked = own and not self.is_cpu
+            with runtimes.unchecked_shaders(self.adapter.runtime) if unchecked else contextlib.nullcontext():
                 pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
         return pipeline
 

@@ -27,6 +27,7 @@ _BINDING = re.compile(
 )
 _PARAMS = re.compile(r"struct\s+Params\s*\{([^}]*)\}")
 _FIELD = re.compile(r"(\w+)\s*:\s*(\w+)")
+_LOOP_STEP = re.compile(r"(for \(var (\w+) =[^;]*;[^;]*; )\2(?:\+\+| \+= ([^)]*))\)")
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
 
 
@@ -46,6 +47,11 @@ def render(kernel: str | Path, context: Mapping[str, object]) -> str:
     if isinstance(kernel, Path):
         return _templates().from_string(kernel.read_text(encoding="utf-8")).render(context)
     return _templates().get_template(f"{kernel}.wgsl").render(context)
+
+
+def rolled(source: str) -> str:
+    """Hides the trip counts of `for` loops, which must count in u32. Unrolled, they slow lavapipe's compiler down."""
+    return _LOOP_STEP.sub(lambda loop: f"{loop[1]}{loop[2]} = min({loop[2]} + {loop[3] or '1u'}, 0xfffffffeu))", source)
 
 
 @contextlib.contextmanager

@@ -86,6 +86,11 @@ def test_split_by_binding_limit_and_work(device, limit):
     check(device, *qkv(150, 1500))
 
 
+def test_a_subgroup_that_has_its_rows_to_itself(device):
+    tile = MatrixAttentionTile(2, 1, device.matrix.m, device.matrix.k) if device.matrix else None
+    check(device, *with_logits(np.linspace(-60, 60, 70)), tile=tile)
+
+
 def test_tiles_like_a_gpus(device):
     """Subgroups share rows, several fragments deep, and the maximum keeps growing."""
     tile = MatrixAttentionTile(2, 2, 16, 16) if device.matrix else PortableAttentionTile(16, 64, 8)

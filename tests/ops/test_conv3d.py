@@ -56,3 +56,8 @@ def test_kinds(device, limit, options, bands):
 
 def test_tile_wider_than_the_channels(device):
     check(device, (6, 9), 24, 40, kernel=(2, 3), tile=ConvTile(2, 32, 16, 2, 2) if device.matrix else None)
+
+
+def test_a_subgroup_with_several_rows(device):
+    tile = ConvTile(4, device.matrix.n, device.matrix.k, 2, 1) if device.matrix else None
+    check(device, (6, 17), 16, 16, kernel=(1, 3), tile=tile)
