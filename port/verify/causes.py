@@ -28,6 +28,7 @@ class Cause:
 
 
 OVERRUN = Cause("overrun", "a write past the end of a tensor")
+ROUNDING = Cause("rounding", "no more than 8-bit rounding explains on these weights; f16 is closer")
 UNKNOWN = Cause("unknown", "no known pattern")
 
 

@@ -1,5 +1,7 @@
 """`port verify --precision int8`: which limits widen, and that they can fail."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,12 +9,13 @@ from port.errors import InputError
 from port.ops.int8 import quantize, restore
 from port.verify import int8
 from port.verify.dump import Golden
+from port.verify.limits import Limit
 from port.verify.measure import distance
 from port.verify.replay import Replay
 from port.verify.runner import verify
 from port.verify.selftest import int8_faults, model, trials
 from port.verify.session import Session
-from port.verify.stage import Target
+from port.verify.stage import Check, ModelStage, Target
 from tests.verify.helpers import port, report
 
 pytestmark = pytest.mark.portable
@@ -68,3 +71,20 @@ def test_other_ports_have_no_int8_limits(tmp_path):
     with pytest.raises(InputError, match="no limits for the precision 'int8'"):
         Replay(tmp_path, "int8")
     assert "'int8' is not one of" in port("compare", tmp_path, tmp_path, "--precision", "int8", status=2)
+
+
+@pytest.mark.parametrize(
+    ("noise", "error", "cause"),
+    [(2e-3, 0.02, None), (2e-3, 0.06, "rounding"), (5e-4, 0.06, "unknown"), (2e-3, 0.2, "unknown")],
+)
+def test_a_rollout_beyond_its_limit_fails_and_is_put_down_to_rounding_only_if_its_noise_says_so(
+    seeded, portable, noise, error, cause
+):
+    checkpoint, dump = seeded
+    latents, off = np.random.default_rng(0).standard_normal((2, 16, 2, 6, 10), np.float32)
+    call = dataclasses.replace(dump.calls[0], module="rollout")
+    golden = Golden(call, "out.latents", 0, latents, {}, f16_noise={"accumulated": Limit(noise, 5 * noise)})
+    stage = ModelStage("rollout", ["rollout"], lambda _: [Check(golden, latents + error * off, mode="accumulated")])
+    found = verify(Session(dump, Target(portable, "f16", int8=True), checkpoint), [stage])
+    assert found.passed == (cause is None)
+    assert [failure.cause.kind for failure in found.failures] == [cause] * bool(cause)
