@@ -200,7 +200,7 @@ class Device:
             own = isinstance(kernel, str)
             if own and self.is_cpu:
                 source = shaders.rolled(source)
-            unchecked = own and not self.is_cpu
+            unchecked = own and not self.is_cpu  # a porter's kernels, and those under test, keep the index checks
             with runtimes.unchecked_shaders(self.adapter.runtime) if unchecked else contextlib.nullcontext():
                 pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
         return pipeline

@@ -54,8 +54,8 @@ def restored(
             raise StateError(f"{name} is not a layer's carried frames")
         path = name.removeprefix("decoder.")
         simulation.stream.frames[path] = []
-        for carried in frames:
-            simulation.stream.push(path, device.upload(carried.astype(NUMPY[networks.dtype])))  # int8 has either
+        for carried in frames:  # at int8 they are f16 or f32, by the device that saved them
+            simulation.stream.push(path, device.upload(carried.astype(NUMPY[networks.dtype])))
     device.trim()
     return simulation
 

@@ -5,7 +5,8 @@ import pytest
 from port import World
 from port.errors import DeviceError, InputError
 from port.gpu.sizes import parse_size
-from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, steps
+from port.inputs.saved import read_saved
+from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, rewritten, steps
 
 
 def within(gpu, memory, precision="f16"):
@@ -43,6 +44,15 @@ def test_an_int8_world_resumes_to_the_same_bytes_with_its_cache_on_the_host(gpu,
         steps(live, 1)
         live.save(tmp_path / "saved")
         expected = steps(live, 2)
+    as_without_f16 = rewritten(
+        tmp_path / "saved",
+        tmp_path / "f32",
+        lambda tensors: {name: a.astype("f4") if name.startswith("decoder.") else a for name, a in tensors.items()},
+    )
+    with World(CHECKPOINT, device=gpu, precision="int8").resume(as_without_f16) as live:
+        live.save(tmp_path / "again")
+    types = [{name: a.dtype for name, a in read_saved(tmp_path / file)[1].items()} for file in ("saved", "again")]
+    assert types[0] == types[1]  # the matrix units take only f16
     with pytest.raises(InputError, match="int8"):
         World(CHECKPOINT, device=gpu).resume(tmp_path / "saved")
     with pytest.raises(InputError, match="Give --memory") as refusal:
