@@ -67,11 +67,26 @@ def request_device(runtime: str, adapter: Any, features: list[str], limits: dict
 
         return extras.request_device_sync(
             adapter,
-            required_features=features,
+            required_features=[*features, "implicit-device-synchronization"],  # for `create_pipeline`
             required_limits=limits,
             enable_toggles=_DAWN_DEVICE,
             disable_toggles=["timestamp_quantization"],
         )
+
+
+def create_pipeline(device: Any, name: str, layout: Any, module: Any) -> Any:
+    """For any thread. Dawn's errors are caught in scopes of this one, or they might be raised in another's call."""
+    scopes = ("validation", "internal") if type(device).__module__.startswith("wgpudawn") else ()
+    for scope in scopes:
+        device.push_error_scope(scope)
+    try:
+        stage = {"module": module, "entry_point": "main"}
+        pipeline = device.create_compute_pipeline(label=name, layout=layout, compute=stage)
+    finally:
+        errors = [device.pop_error_scope_async().sync_wait() for _ in scopes]
+    for error in filter(None, errors):
+        raise error
+    return pipeline
 
 
 @contextlib.contextmanager

@@ -6,9 +6,11 @@ A kernel is a Jinja2 template of WGSL with one entry point, `main`. It declares 
 
 import contextlib
 import functools
+import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,8 @@ from typing import Any
 import jinja2
 
 from port.errors import DeviceError
-from port.gpu.runtimes import is_runtime_error
+from port.gpu import threads
+from port.gpu.runtimes import create_pipeline, is_runtime_error
 from port.resources import shipped
 
 PARAMS_BYTES = 256  # the stride of one dispatch's parameters in the shared uniform buffer
@@ -29,6 +32,8 @@ _PARAMS = re.compile(r"struct\s+Params\s*\{([^}]*)\}")
 _FIELD = re.compile(r"(\w+)\s*:\s*(\w+)")
 _LOOP_STEP = re.compile(r"(for \(var (\w+) =[^;]*;[^;]*; )\2(?:\+\+| \+= ([^)]*))\)")
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
+# Dawn has only two threads of its own for this, and wgpu none. A driver's compiler takes a second for a large kernel.
+_COMPILERS = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "compiler")
 
 
 @functools.cache
@@ -66,10 +71,10 @@ def _compiling(name: str) -> Iterator[None]:
 
 @dataclass(eq=False)
 class Pipeline:
-    """Dawn compiles pipelines on its own threads; `native` is None until `wait` has been called."""
+    """It compiles on another thread; `native` is None until `wait` has been called."""
 
     name: str
-    promise: Any
+    compiled: Future[Any]
     layout: Any
     tensors: tuple[str, ...]  # binding 0 holds the parameters; these follow
     written: frozenset[str]
@@ -80,7 +85,7 @@ class Pipeline:
     def wait(self) -> Any:
         if self.native is None:
             with _compiling(self.name):
-                self.native = self.promise.sync_wait()
+                self.native = self.compiled.result()
         return self.native
 
 
@@ -112,11 +117,9 @@ def build(native: Any, name: str, source: str, constants: Mapping[str, int]) -> 
     entries = [{"binding": index, "visibility": "COMPUTE", "buffer": kind} for index, kind in enumerate(kinds)]
     with _compiling(name):
         layout = native.create_bind_group_layout(entries=entries)
-        promise = native.create_compute_pipeline_async(
-            label=name,
-            layout=native.create_pipeline_layout(bind_group_layouts=[layout]),
-            compute={"module": native.create_shader_module(label=name, code=source), "entry_point": "main"},
-        )
+        layouts = native.create_pipeline_layout(bind_group_layouts=[layout])
+        module = native.create_shader_module(label=name, code=source)
+        compiled = threads.start(_COMPILERS, create_pipeline, native, name, layouts, module)
     written = frozenset(variable for variable, mode in access.items() if mode == "read_write")
     packer = struct.Struct("<" + "".join(_CODES[kind] for kind in fields.values()))
-    return Pipeline(name, promise, layout, tuple(access), written, tuple(fields), packer)
+    return Pipeline(name, compiled, layout, tuple(access), written, tuple(fields), packer)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from port.gpu import threads
 from port.gpu.commands import Commands, Range, device_faults
 from port.gpu.memory import Buffer
 
@@ -49,10 +50,7 @@ class Uploads:
         copies = []
         try:
             for target, source in zip(np.array_split(mapped, _THREADS), np.array_split(piece, _THREADS), strict=True):
-                try:
-                    copies.append(self._threads.submit(np.copyto, target, source))
-                except RuntimeError:  # executors take no work once the main thread has ended
-                    np.copyto(target, source)
+                copies.append(threads.start(self._threads, np.copyto, target, source))
             for copy in copies:
                 copy.result()
         finally:

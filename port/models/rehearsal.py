@@ -33,8 +33,8 @@ def rehearse(run: Run, placement: Placement) -> int:
 
 
 def begin(networks: Networks, start: Start, settings: Settings) -> Simulation:
-    """A new run. Only Dawn compiles in the background, and a CPU's driver waits for the first dispatch."""
-    if networks.device.adapter.runtime == "dawn" and not networks.device.is_cpu and not networks.loaded:
+    """A new run. A CPU's driver compiles nothing before the first dispatch, so it gains nothing by a rehearsal."""
+    if not networks.device.is_cpu and not networks.loaded:
         compile_ahead(networks, start, settings)
     return Simulation(networks, start, settings)
 

@@ -73,6 +73,18 @@ def test_a_compile_error_shows_the_line(device, tmp_path):
         device.run(tmp_path / "bad.wgsl", (1,), {}, {"n": 1})
 
 
+def test_an_error_on_a_compilers_thread_is_raised_where_the_kernel_is_needed(device, tmp_path):
+    (tmp_path / "wide.wgsl").write_text(COPY.replace("workgroup_size(64)", "workgroup_size(8000)"))
+    x, y = device.upload(np.arange(4, dtype=np.uint32)), device.empty((4,), "u32")
+    pipeline = device._pipeline(tmp_path / "wide.wgsl", {"x": x, "y": y}, {}, {}, ())
+    while not pipeline.compiled.done():
+        assert x.numpy()[3] == 3
+    device.run(tmp_path / "wide.wgsl", (1,), {"x": x, "y": y}, {"n": 4})
+    with pytest.raises(DeviceError, match=r"(?s)wide.wgsl does not compile.*8000"):
+        y.numpy()
+    assert x.numpy()[3] == 3
+
+
 def test_a_tensor_too_large_is_a_message(device):
     with pytest.raises(DeviceError, match="--max-area"):
         device.empty((device.limits.buffer_bytes // 4 + 64,), "f32")
