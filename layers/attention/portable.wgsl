@@ -4,18 +4,31 @@
 // Layout    q, o: [queries, heads, D]. k, v: [keys, heads, D]. See scores.wgsl and result.wgsl.
 // Tile      A workgroup owns tile.queries queries of one head and takes keys tile.keys at a time with a running
 //           softmax. An invocation keeps 8 queries' scores and results in registers, and tile.across of them share
-//           those queries. Both products stage their operands in slices. Grid: (query tiles, heads, spans of keys).
-// Given     D; tile.
+//           those queries. Both products stage their operands in slices; if an invocation has little of one to load,
+//           it fetches the next while this one is multiplied. Grid: (query tiles, heads, spans of keys).
+// Given     D; tile; DOUBLE, to stage into two copies in turn, with one barrier a slice in place of two.
 {% import "common/access.wgsl" as access with context %}
 {% include "attention/scores.wgsl" %}
+{% set HALVES = D % 4 == 0 and type.q == type.k == type.v == "f16" %}
+alias Loaded = vec4<{{ "f16" if HALVES else "f32" }}>;
 {% for name in ["q", "k", "v"] %}
-{{ access.input4(name, D % 4 == 0) }}
+{{ access.input4(name, D % 4 == 0, HALVES) }}
+fn load_{{ name }}(token: u32, head: u32, channel: u32) -> Loaded {
+  {% if D % 4 == 0 %}
+    return {{ name }}_vector((token * p.heads + head) * (D / 4u) + channel / 4u);
+  {% else %}
+    return {{ name }}4((token * p.heads + head) * D + channel, D - channel);
+  {% endif %}
+}
 {% endfor %}
 {% include "attention/result.wgsl" %}
 
 {% set KEY_QUADS = range(tile.keys // 4 // tile.across) %}
 {% set CHANNEL_QUADS = range(-(-D // (4 * tile.across))) %}
 {% set UNROLL = 1 if cpu else tile.across %}
+{% set THREADS = tile.queries // 8 * tile.across %}
+{% set JOBS = {"qk": (tile.queries + tile.keys) * tile.across // 16, "v": tile.across ** 2 * CHANNEL_QUADS | length} %}
+{% set AHEAD = JOBS.v <= 4 * THREADS %}
 const TX = {{ tile.across }}u;
 const TY = {{ tile.queries // 8 }}u;
 const THREADS = TX * TY;
@@ -25,49 +38,69 @@ const V_QUADS = {{ CHANNEL_QUADS | length }}u * TX;
 const LEFT_PITCH = 2u * TY + 1u;
 const RIGHT_PITCH = max(KEYS / 4u, V_QUADS) + 1u;
 
-var<workgroup> left: array<vec4f, SLICE * LEFT_PITCH>;  // [channel or key][quad of queries]
-var<workgroup> right: array<vec4f, SLICE * RIGHT_PITCH>;  // [channel][quad of keys], or [key][quad of channels]
+const Q_JOBS = 2u * TY * SLICE / 4u;
+const LAST_QUAD = (D - 1u) / 4u * 4u;
 
-{% macro stage_transposed(name, target, quads) %}
-fn stage_{{ name }}(first: u32, end: u32, head: u32, channel0: u32, t: u32) {
-    for (var job = t; job < {{ quads }} * SLICE / 4u; job += THREADS) {
-        let c = job % (SLICE / 4u) * 4u;
-        let quad = job / (SLICE / 4u);
-        var block = mat4x4f();
-        if channel0 + c < D {
-        {% for i in range(4) %}
-            block[{{ i }}] = {{ name }}4((min(first + 4u * quad + {{ i }}u, end - 1u) * p.heads + head) * D + channel0 + c, D - channel0 - c);
-        {% endfor %}
-        }
-        let turned = transpose(block);
-    {% for i in range(4) %}
-        {{ target }}[(c + {{ i }}u) * {{ target | upper }}_PITCH + quad] = turned[{{ i }}];
-    {% endfor %}
+var<workgroup> left: array<vec4f, {{ "2u * " if DOUBLE }}SLICE * LEFT_PITCH>;  // [channel or key][quad of queries]
+var<workgroup> right: array<vec4f, {{ "2u * " if DOUBLE }}SLICE * RIGHT_PITCH>;  // [channel][quad of keys], or [key][quad of channels]
+{{ "var<private> side: u32;" if DOUBLE else "const side = 0u;" }}  // the first row of the copy in use
+{% set DONE = "side = SLICE - side;" if DOUBLE else "workgroupBarrier();" %}
+
+// A job is four channels of four queries, or from Q_JOBS on of four keys.
+fn fetch_qk(job: u32, query0: u32, key0: u32, end: u32, head: u32, channel0: u32) -> array<Loaded, 4> {
+    let channel = min(channel0 + job % (SLICE / 4u) * 4u, LAST_QUAD);
+    if job < Q_JOBS {
+        let first = query0 + job / (SLICE / 4u) * 4u;
+        return array({% for i in range(4) %}load_q(min(first + {{ i }}u, p.queries - 1u), head, channel), {% endfor %});
+    }
+    let first = key0 + (job - Q_JOBS) / (SLICE / 4u) * 4u;
+    return array({% for i in range(4) %}load_k(min(first + {{ i }}u, end - 1u), head, channel), {% endfor %});
+}
+
+fn stage_qk(job: u32, channel0: u32, loaded: array<Loaded, 4>) {
+    let c = job % (SLICE / 4u) * 4u;
+    var turned = transpose(mat4x4f({% for i in range(4) %}vec4f(loaded[{{ i }}]), {% endfor %}));
+    if D % SLICE != 0u && channel0 + c >= D { turned = mat4x4f(); }
+    if job < Q_JOBS {
+{% for i in range(4) %}
+        left[(side + c + {{ i }}u) * LEFT_PITCH + job / (SLICE / 4u)] = turned[{{ i }}];
+{% endfor %}
+    } else {
+{% for i in range(4) %}
+        right[(side + c + {{ i }}u) * RIGHT_PITCH + (job - Q_JOBS) / (SLICE / 4u)] = turned[{{ i }}];
+{% endfor %}
     }
 }
+
+// A job is four channels of one value. Row n of a round's slice is the key whose P comes from the invocations with
+// tx = n. Channels past D repeat the last ones, and their sums are dropped.
+fn fetch_v(job: u32, key0: u32, end: u32, head: u32, round: u32) -> Loaded {
+    let key = key0 + (round / 4u * TX + job / V_QUADS) * 4u + round % 4u;
+    return load_v(min(key, end - 1u), head, min(job % V_QUADS * 4u, LAST_QUAD));
+}
+
+fn stage_v(job: u32, loaded: Loaded) { right[(side + job / V_QUADS) * RIGHT_PITCH + job % V_QUADS] = vec4f(loaded); }
+
+{# Both kinds of job wait in the same registers. #}
+{% macro each_job(kind) %}
+  {% for n in range(-(-JOBS[kind] // THREADS)) %}
+    {% set next = "next%d" % n if kind == "qk" else "next%d[%d]" % (n // 4, n % 4) %}
+            {{ "if t < %du " % (JOBS[kind] % THREADS) if (n + 1) * THREADS > JOBS[kind] }}{ {{ caller(next, "t + %du" % (n * THREADS)) | trim }} }
+  {% endfor %}
 {% endmacro %}
-{{ stage_transposed("q", "left", "2u * TY") }}
-{{ stage_transposed("k", "right", "KEYS / 4u") }}
-
-// Row n of the slice is key first + 4n: the key whose P comes from the invocations with tx = n.
-fn stage_v(first: u32, end: u32, head: u32, t: u32) {
-    for (var job = t; job < SLICE * V_QUADS; job += THREADS) {
-        let channel = job % V_QUADS * 4u;
-        var four = vec4f();
-        if channel < D { four = v4((min(first + job / V_QUADS * 4u, end - 1u) * p.heads + head) * D + channel, D - channel); }
-        right[job / V_QUADS * RIGHT_PITCH + job % V_QUADS] = four;
-    }
-}
+{% macro fetch_next(kind, where) %}
+  {% call(next, job) each_job(kind) %}{{ next }} = fetch_{{ kind }}({{ job }}, {{ where }});{% endcall %}
+{% endmacro %}
 
 {# sums{h}_{j} is a mat4x4f whose column e holds, for element e of this invocation's j-th quad, the four queries of half h. #}
 {% macro multiply(sums, quads) %}
             for (var n = 0u; n < SLICE; n += {{ UNROLL }}u) {
   {% for u in range(UNROLL) %}
                 {
-                    let a0 = left[(n + {{ u }}u) * LEFT_PITCH + ty];
-                    let a1 = left[(n + {{ u }}u) * LEFT_PITCH + TY + ty];
+                    let a0 = left[(side + n + {{ u }}u) * LEFT_PITCH + ty];
+                    let a1 = left[(side + n + {{ u }}u) * LEFT_PITCH + TY + ty];
     {% for j in quads %}
-                    let b{{ j }} = right[(n + {{ u }}u) * RIGHT_PITCH + {{ j }}u * TX + tx];
+                    let b{{ j }} = right[(side + n + {{ u }}u) * RIGHT_PITCH + {{ j }}u * TX + tx];
       {% for e in range(4) %}
                     {{ sums }}0_{{ j }}[{{ e }}] += a0 * b{{ j }}[{{ e }}];
                     {{ sums }}1_{{ j }}[{{ e }}] += a1 * b{{ j }}[{{ e }}];
@@ -79,16 +112,16 @@ fn stage_v(first: u32, end: u32, head: u32, t: u32) {
 {% endmacro %}
 {# Combines name0 and name1 over the invocations that share their queries. #}
 {% macro across_sharers(name, combine) %}
-        left[tx * LEFT_PITCH + ty] = {{ name }}0;
-        left[tx * LEFT_PITCH + TY + ty] = {{ name }}1;
+        left[(side + tx) * LEFT_PITCH + ty] = {{ name }}0;
+        left[(side + tx) * LEFT_PITCH + TY + ty] = {{ name }}1;
         workgroupBarrier();
-        {{ name }}0 = left[ty];
-        {{ name }}1 = left[TY + ty];
+        {{ name }}0 = left[side * LEFT_PITCH + ty];
+        {{ name }}1 = left[side * LEFT_PITCH + TY + ty];
         for (var n = 1u; n < TX; n++) {
-            {{ name }}0 = {{ combine % (name ~ "0", "left[n * LEFT_PITCH + ty]") }};
-            {{ name }}1 = {{ combine % (name ~ "1", "left[n * LEFT_PITCH + TY + ty]") }};
+            {{ name }}0 = {{ combine % (name ~ "0", "left[(side + n) * LEFT_PITCH + ty]") }};
+            {{ name }}1 = {{ combine % (name ~ "1", "left[(side + n) * LEFT_PITCH + TY + ty]") }};
         }
-        workgroupBarrier();
+        {{ DONE }}
 {% endmacro %}
 
 fn adjusted4(block: mat4x4f, head: u32, query: u32, key: u32, end: u32) -> mat4x4f {
@@ -118,6 +151,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     var o{{ h }}_{{ j }} = mat4x4f();
   {% endfor %}
 {% endfor %}
+{% if AHEAD %}
+  {% for n in range(-(-JOBS.qk // THREADS)) %}
+    var next{{ n }}: array<Loaded, 4>;
+  {% endfor %}
+{{ fetch_next("qk", "query0, start, end, head, 0u") }}
+{% endif %}
 
     for (var key0 = start; key0 < end; key0 += KEYS) {
 {% for h in range(2) %}
@@ -126,11 +165,22 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
   {% endfor %}
 {% endfor %}
         for (var channel0 = 0u; channel0 < D; channel0 += SLICE) {
-            stage_q(query0, p.queries, head, channel0, t);
-            stage_k(key0, end, head, channel0, (t + THREADS / 2u) % THREADS);
+{% if AHEAD %}
+  {% call(next, job) each_job("qk") %}stage_qk({{ job }}, channel0, {{ next }});{% endcall %}
             workgroupBarrier();
+            if channel0 + SLICE < D {
+{{ fetch_next("qk", "query0, key0, end, head, channel0 + SLICE") }}
+            } else {
+{{ fetch_next("v", "key0, end, head, 0u") }}
+            }
+{% else %}
+            for (var job = t; job < {{ JOBS.qk }}u; job += THREADS) {
+                stage_qk(job, channel0, fetch_qk(job, query0, key0, end, head, channel0));
+            }
+            workgroupBarrier();
+{% endif %}
 {{ multiply("s", KEY_QUADS) }}
-            workgroupBarrier();
+            {{ DONE }}
         }
         if {{ "true" if type.bias else "key0 + KEYS >= end" }} {
 {% for h in range(2) %}
@@ -163,15 +213,25 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
 {% for h in range(2) %}
             let weight{{ h }} = exp2(s{{ h }}_0[0] * scale - top{{ h }});
             total{{ h }} += weight{{ h }};
-            left[tx * LEFT_PITCH + {{ h }}u * TY + ty] = weight{{ h }};
+            left[(side + tx) * LEFT_PITCH + {{ h }}u * TY + ty] = weight{{ h }};
   {% for n in range(4 * KEY_QUADS | length - 1) %}
             s{{ h }}_{{ n // 4 }}[{{ n % 4 }}] = s{{ h }}_{{ (n + 1) // 4 }}[{{ (n + 1) % 4 }}];
   {% endfor %}
 {% endfor %}
-            stage_v(key0 + round / 4u * 4u * TX + round % 4u, end, head, t);
+{% if AHEAD %}
+  {% call(next, job) each_job("v") %}stage_v({{ job }}, {{ next }});{% endcall %}
             workgroupBarrier();
+            if round + 1u < KEYS / TX {
+{{ fetch_next("v", "key0, end, head, round + 1u") }}
+            } else {
+{{ fetch_next("qk", "query0, key0 + KEYS, end, head, 0u") }}
+            }
+{% else %}
+            for (var job = t; job < {{ JOBS.v }}u; job += THREADS) { stage_v(job, fetch_v(job, key0, end, head, round)); }
+            workgroupBarrier();
+{% endif %}
 {{ multiply("o", CHANNEL_QUADS) }}
-            workgroupBarrier();
+            {{ DONE }}
         }
     }
 

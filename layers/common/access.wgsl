@@ -15,8 +15,9 @@ fn {{ name }}1(i: u32) -> f32 { return f32({{ name }}[i]); }
 {% endif %}
 {% endmacro %}
 
-{# fn NAME4(i, n) -> vec4f, with zeros past the first n #}
-{% macro input4(name, wide=true) %}
+{# fn NAME4(i, n) -> vec4f, with zeros past the first n. With `halves`, NAME_vector leaves a wide f16 input as it is:
+   converting a value waits for its load. #}
+{% macro input4(name, wide=true, halves=false) %}
 {% if not wide %}
 {{ input1(name) }}
 fn {{ name }}4(i: u32, n: u32) -> vec4f {
@@ -37,10 +38,11 @@ var<storage, read> {{ name }}: array<i32>;
 fn {{ name }}_vector(index: u32) -> vec4f { return vec4f((vec4i({{ name }}[index]) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u)); }
 {% else %}
 var<storage, read> {{ name }}: array<vec4<{{ type[name] }}>>;
-fn {{ name }}_vector(index: u32) -> vec4f { return vec4f({{ name }}[index]); }
+{% set Vector = "vec4<f16>" if halves else "vec4f" %}
+fn {{ name }}_vector(index: u32) -> {{ Vector }} { return {{ Vector }}({{ name }}[index]); }
 {% endif %}
 {% if wide %}
-fn {{ name }}4(i: u32, n: u32) -> vec4f { return {{ name }}_vector(i / 4u); }
+fn {{ name }}4(i: u32, n: u32) -> vec4f { return vec4f({{ name }}_vector(i / 4u)); }
 {% endif %}
 {% endmacro %}
 

@@ -4,15 +4,17 @@
 // Tile      See gemm/matrix.wgsl or gemm/portable.wgsl: rows are output pixels, columns are a group's output
 //           channels, batches are groups, and k runs over taps and then channels.
 // Requires  inputs is a multiple of 4; on the matrix units a multiple of 8, and x and weight in f16.
-// Given     tile; MATRIX.
+// Given     tile; MATRIX; WHOLE, as gemm/matrix.wgsl defines it.
 {% import "common/access.wgsl" as access with context %}
 {% if MATRIX %}
 {% include "common/matrix.wgsl" %}
 {% endif %}
 {% include "conv/conv2d.wgsl" %}
-{% set input, N, Loaded = (access.input8, 8, "vec4u") if MATRIX else (access.input4, 4, "vec4f") %}
-{{ input("x") }}
-{{ input("weight") }}
+{% set N, Loaded = (8, "vec4u") if MATRIX else (4, "Loaded") %}
+{% set HALVES = type.x == type.weight == "f16" %}
+{% for name in ["x", "weight"] %}
+{{ access.input8(name) if MATRIX else access.input4(name, true, HALVES) }}
+{% endfor %}
 
 fn load_a(pixel: u32, k: u32) -> {{ Loaded }} {
     let line = p.first_line + pixel / p.out_width;
@@ -34,4 +36,5 @@ fn emit(pixel: u32, col: u32, sum: vec4f) {
     put(p.first_line * p.out_width + pixel, batch * p.cols + col, p.cols - col, sum);
 }
 
+{% set GATHERS = true %}
 {% include "gemm/matrix.wgsl" if MATRIX else "gemm/portable.wgsl" %}

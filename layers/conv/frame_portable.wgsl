@@ -4,31 +4,34 @@
 //           over frames, taps and then channels.
 {% import "common/access.wgsl" as access with context %}
 {% include "conv/frame.wgsl" %}
+{% set HALVES = [type.weight, type.x0, type.get("x1", "f16"), type.get("x2", "f16")] == ["f16"] * 4 %}
 {% for t in range(FRAMES) %}
-{{ access.input4("x%d" % t) }}
+{{ access.input4("x%d" % t, true, HALVES) }}
 {% endfor %}
-{{ access.input4("weight") }}
+{{ access.input4("weight", true, HALVES) }}
 
 fn pixel_of(row: u32) -> vec2u { return vec2u(row / p.out_width, row % p.out_width); }
 fn frame_of(k: u32) -> u32 { return p.first_frame + k / p.inputs / (TAPS * TAPS); }
 fn tap_of(k: u32) -> u32 { return k / p.inputs % (TAPS * TAPS); }
 
-fn load_a(row: u32, k: u32) -> vec4f {
+fn load_a(row: u32, k: u32) -> Loaded {
     let pixel = corner(pixel_of(row), batch) + vec2u(tap_of(k) / TAPS, tap_of(k) % TAPS);
-    if !inside(pixel) { return vec4f(); }
     let at = ((pixel.x * p.width + pixel.y) * p.inputs + k % p.inputs) / 4u;
-{% for t in range(FRAMES - 1) %}
-    if frame_of(k) == {{ t }}u { return x{{ t }}_vector(at); }
+    let frame = select(FRAMES, frame_of(k), inside(pixel));
+    var loaded = Loaded();
+{% for t in range(FRAMES) %}
+    if frame == {{ t }}u { loaded = x{{ t }}_vector(at); }
 {% endfor %}
-    return x{{ FRAMES - 1 }}_vector(at);
+    return loaded;
 }
 
-fn load_b(col: u32, k: u32) -> vec4f {
-    let channel = (batch * FRAMES + frame_of(k)) * p.inputs + k % p.inputs;
-    return weight4((channel * TAPS * TAPS + tap_of(k)) * p.cols + col, 4u);
+fn load_b(col: u32, k: u32) -> Loaded {
+    let first = k & ~3u;  // four k share their frame and tap, and so their divisions
+    let channel = (batch * FRAMES + frame_of(first)) * p.inputs + first % p.inputs + k % 4u;
+    return weight_vector(((channel * TAPS * TAPS + tap_of(first)) * p.cols + col) / 4u);
 }
 
 fn emit(row: u32, col: u32, sum: vec4f) { put_pixel(pixel_of(row), batch, col, sum); }
 
-{% set B_ALONG_COLS = true %}
+{% set B_ALONG_COLS, GATHERS = true, true %}
 {% include "gemm/portable.wgsl" %}

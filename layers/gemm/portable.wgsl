@@ -5,11 +5,18 @@
 //             load_a(row, k) -> vec4f     A[row, k .. k + 3], with zeros past p.depth
 //             load_b(col, k) -> vec4f     B[col, k .. k + 3]; or with B_ALONG_COLS, B[col .. col + 3, k]
 //             emit(row, col, sum: vec4f)
-//           They may read `batch`, the grid's third coordinate.
+//           They may read `batch`, the grid's third coordinate. With HALVES, both loaders give vectors of halves.
 // Tile      A workgroup owns tile.rows x tile.cols outputs and takes k in steps of tile.depth; an invocation keeps
-//           tile.own_rows x tile.own_cols of them in registers. Grid: (column tiles, row tiles, batches).
+//           tile.own_rows x tile.own_cols of them in registers. Operands are staged in blocks of 4 x 4.
+//           Grid: (column tiles, row tiles, batches).
+// Given     tile; optionally GATHERS, if the loaders are slow to find their operands. An invocation with few blocks then
+//           fetches the next step's while this one is multiplied, which would slow a plain product down.
 {% set TX, TY = tile.cols // tile.own_cols, tile.rows // tile.own_rows %}
 {% set OWN_ROWS, OWN_COLS = range(tile.own_rows), range(tile.own_cols // 4) %}
+{% set ALONG_COLS = B_ALONG_COLS is defined and B_ALONG_COLS %}
+{% set JOBS = (tile.rows + tile.cols) * tile.depth // 16 %}
+{% set OWN_JOBS = range(-(-JOBS // (TX * TY))) %}
+{% set AHEAD = GATHERS is defined and GATHERS and OWN_JOBS | length <= 3 %}
 const THREADS = {{ TX * TY }}u;
 const TX = {{ TX }}u;
 const TY = {{ TY }}u;
@@ -23,38 +30,57 @@ var<workgroup> staged_a: array<vec4f, BK * A_QUADS + BK / 2u>;
 var<workgroup> staged_b: array<vec4f, BK * B_QUADS + BK / 2u>;
 fn at(k: u32, quad: u32, quads: u32) -> u32 { return k * quads + k / 4u * 2u + quad; }
 
-{% macro stage_transposed(name, count, quads) %}
-fn stage_{{ name }}(first: u32, k0: u32, t: u32) {
-    for (var job = t; job < {{ quads }} * BK / 4u; job += THREADS) {
-        let k = job % (BK / 4u) * 4u;
-        let quad = job / (BK / 4u);
-        var block = mat4x4f();
-        if k0 + k < p.depth {
-        {% for i in range(4) %}
-            block[{{ i }}] = load_{{ name }}(min(first + 4u * quad + {{ i }}u, {{ count }} - 1u), k0 + k);
-        {% endfor %}
-        }
-        let turned = transpose(block);
-    {% for i in range(4) %}
-        staged_{{ name }}[at(k + {{ i }}u, quad, {{ quads }})] = turned[{{ i }}];
-    {% endfor %}
+alias Loaded = vec4<{{ "f16" if HALVES is defined and HALVES else "f32" }}>;
+alias Block = array<Loaded, 4>;
+const JOBS = {{ JOBS }}u;
+const A_JOBS = A_QUADS * BK / 4u;
+
+// A job's first k within the step, and its quad. Neighbouring jobs read neighbouring memory.
+fn place_a(job: u32) -> vec2u { return vec2u(job % (BK / 4u) * 4u, job / (BK / 4u)); }
+fn place_b(job: u32) -> vec2u { return {{ "vec2u(job / B_QUADS * 4u, job % B_QUADS)" if ALONG_COLS else "place_a(job)" }}; }
+
+// Loads nothing out of range and uses nothing that it loads, so that the four loads overlap.
+fn fetch(job: u32, row0: u32, col0: u32, k0: u32) -> Block {
+    let last = (p.depth - 1u) & ~3u;
+    if job < A_JOBS {
+        let row = row0 + 4u * place_a(job).y;
+        let k = min(k0 + place_a(job).x, last);
+        return Block({% for i in range(4) %}load_a(min(row + {{ i }}u, p.rows - 1u), k), {% endfor %});
     }
-}
-{% endmacro %}
-{{ stage_transposed("a", "p.rows", "A_QUADS") }}
-{% if B_ALONG_COLS is defined and B_ALONG_COLS %}
-fn stage_b(first: u32, k0: u32, t: u32) {
-    for (var job = t; job < B_QUADS * BK; job += THREADS) {
-        let k = job / B_QUADS;
-        let quad = job % B_QUADS;
-        var four = vec4f();
-        if k0 + k < p.depth && first + 4u * quad < p.cols { four = load_b(first + 4u * quad, k0 + k); }
-        staged_b[at(k, quad, B_QUADS)] = four;
-    }
-}
+    let col = col0 + 4u * place_b(job - A_JOBS).y;
+    let k = min(k0 + place_b(job - A_JOBS).x, last);
+{% if ALONG_COLS %}
+    return Block({% for i in range(4) %}load_b(min(col, (p.cols - 1u) & ~3u), k + min({{ i }}u, p.depth - 1u - k)), {% endfor %});
 {% else %}
-{{ stage_transposed("b", "p.cols", "B_QUADS") }}
+    return Block({% for i in range(4) %}load_b(min(col + {{ i }}u, p.cols - 1u), k), {% endfor %});
 {% endif %}
+}
+
+{% macro stage_block(name, job, turn) %}
+        let place = place_{{ name }}({{ job }});
+        var block = {{ "transpose" if turn }}(widened);
+        if k0 + place.x >= p.depth { block = mat4x4f(); }
+  {% for i in range(4) %}
+        staged_{{ name }}[at(place.x + {{ i }}u, place.y, {{ name | upper }}_QUADS)] = block[{{ i }}];
+  {% endfor %}
+{% endmacro %}
+fn stage(job: u32, k0: u32, loaded: Block) {
+    let widened = mat4x4f({% for i in range(4) %}vec4f(loaded[{{ i }}]), {% endfor %});
+    if job < A_JOBS {
+{{ stage_block("a", "job", true) }}
+    } else {
+{{ stage_block("b", "job - A_JOBS", not ALONG_COLS) }}
+    }
+}
+
+{% macro each_job() %}
+  {% for n in OWN_JOBS %}
+        {{ "if t < %du " % (JOBS % (TX * TY)) if (n + 1) * TX * TY > JOBS }}{ {{ caller("next%d" % n, "t + %du" % (n * TX * TY)) | trim }} }
+  {% endfor %}
+{% endmacro %}
+{% macro fetch_next(k0) %}
+  {% call(next, job) each_job() %}{{ next }} = fetch({{ job }}, row0, col0, {{ k0 }});{% endcall %}
+{% endmacro %}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
@@ -64,11 +90,24 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     let tx = t % TX;
     let ty = t / TX;
     var sums: array<vec4f, {{ tile.own_rows * tile.own_cols // 4 }}>;
+{% if AHEAD %}
+  {% for n in OWN_JOBS %}
+    var next{{ n }}: Block;
+  {% endfor %}
+{{ fetch_next("0u") }}
+{% endif %}
 
     for (var k0 = 0u; k0 < p.depth; k0 += BK) {
-        stage_a(row0, k0, t);
-        stage_b(col0, k0, (t + THREADS / 2u) % THREADS);
+    {% if AHEAD %}
+      {% call(next, job) each_job() %}stage({{ job }}, k0, {{ next }});{% endcall %}
         workgroupBarrier();
+        if k0 + BK < p.depth {
+{{ fetch_next("k0 + BK") }}
+        }
+    {% else %}
+        for (var job = t; job < JOBS; job += THREADS) { stage(job, k0, fetch(job, row0, col0, k0)); }
+        workgroupBarrier();
+    {% endif %}
     {% set UNROLL = 2 if cpu else tile.depth %}
         for (var k = 0u; k < BK; k += {{ UNROLL }}u) {
         {% for u in range(UNROLL) %}

@@ -15,9 +15,10 @@
 
 struct Params { rows: u32, cols: u32, depth: u32, first: u32, stride: u32, scale: f32 }
 var<uniform> p: Params;
-{% set N, Loaded = (matrix.vector_bytes if BYTES else 8, "vec4u") if MATRIX else (4, "vec4f") %}
+{% set N, Loaded = (matrix.vector_bytes if BYTES else 8, "vec4u") if MATRIX else (4, "Loaded") %}
+{% set HALVES = WIDE_IN and type.x == type.weight == "f16" %}
 {% for name in ["x", "weight"] %}
-{{ access.input_bytes(name) if BYTES else access.input8(name, WIDE_IN) if MATRIX else access.input4(name, WIDE_IN) }}
+{{ access.input_bytes(name) if BYTES else access.input8(name, WIDE_IN) if MATRIX else access.input4(name, WIDE_IN, HALVES) }}
 {% endfor %}
 {% if type.x_scales %}
 var<storage, read> x_scales: array<f32>;

@@ -75,6 +75,7 @@ def attention(
     problem = f"attention {queries}×{heads}×{head_dim}, {'many' if len(k) > _FEW_KEYS else 'few'} keys"
     tile = tile or pick(device, problem, _candidates(device, on_matrix, head_dim))
     kernel = "attention/matrix" if isinstance(tile, MatrixAttentionTile) else "attention/portable"
+    double = isinstance(tile, PortableAttentionTile) and tile.doubles(device, head_dim)
     span = _span(q, k, tile, spans)
     spans = ceil_div(len(k), span)
     result = device.empty(q.shape, dtype or q.dtype)
@@ -98,7 +99,7 @@ def attention(
                 | {"scale": scale or head_dim**-0.5}
                 | {"last_bias": math.log(last_key_count) if start + keys == len(k) else 0.0}
                 | {"bias_start": rows.start * len(k) + start, "bias_head": queries * len(k), "bias_row": len(k)},
-                {"D": head_dim, "tile": tile},
+                {"D": head_dim, "tile": tile, "DOUBLE": double},
                 fixed=("heads",),
                 flops=work * count * keys,
                 label=problem,

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from port.gpu import Device, MatrixShape
 
 _VECTOR = 16  # bytes
+_MULTIPROCESSORS = 132  # WebGPU does not tell. This many ran the defaults' timings; `port tune` suits them to others.
+
+
+def rounds(device: Device, workgroups: int) -> int:
+    """How many workgroups the busiest multiprocessor gets."""
+    return workgroups if device.is_cpu else -(-workgroups // _MULTIPROCESSORS)
 
 
 def _spill_bytes(matrix: MatrixShape, subgroups: int) -> int:
@@ -22,6 +28,11 @@ class PortableTile:
     own_rows: int = 8
     own_cols: int = 8
 
+    @property
+    def cost(self) -> float:
+        """Of one term, fitted to timings: its products, its reads of workgroup memory, and its staging."""
+        return self.rows * self.cols * (1 + 1 / self.own_rows + 1 / self.own_cols) + 10 * (self.rows + self.cols)
+
     def fits(self, device: Device) -> bool:
         threads = self.rows // self.own_rows * (self.cols // self.own_cols)
         return _within(device, threads, self.depth * ((self.rows + self.cols) // 4 + 1) * _VECTOR)
@@ -36,6 +47,11 @@ class MatrixTile:
     depth: int
     down: int
     across: int
+
+    @property
+    def cost(self) -> float:
+        """The matrix units wait for their operands."""
+        return self.rows + self.cols
 
     def workgroup_bytes(self, matrix: MatrixShape) -> int:
         operands = (self.rows + self.cols) * (self.depth // 8 | 1) * _VECTOR
@@ -85,9 +101,17 @@ class PortableAttentionTile:
     keys: int
     across: int
 
-    def fits(self, device: Device, head_dim: int) -> bool:
+    @property
+    def threads(self) -> int:
+        return self.queries // 8 * self.across
+
+    def fits(self, device: Device, head_dim: int, copies: int = 1) -> bool:
         right = max(self.keys // 4, -(-head_dim // (4 * self.across)) * self.across)
-        return _within(device, self.queries // 8 * self.across, self.across * (self.queries // 4 + right + 2) * _VECTOR)
+        return _within(device, self.threads, copies * self.across * (self.queries // 4 + right + 2) * _VECTOR)
+
+    def doubles(self, device: Device, head_dim: int) -> bool:
+        """A second copy of the slices saves barriers, but costs smaller workgroups their company."""
+        return self.threads >= 256 and self.fits(device, head_dim, copies=2)
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,13 @@ def test_a_subgroup_that_has_its_rows_to_itself(device):
     check(device, *with_logits(np.linspace(-60, 60, 70)), tile=tile)
 
 
+def test_two_copies_of_the_slices(portable_device):
+    tile = PortableAttentionTile(128, 64, 16)
+    assert tile.doubles(portable_device, 40)
+    q, k, v = qkv(140, 150, width=40)
+    check(portable_device, q, k * np.linspace(1, 12, 150, dtype=np.float16)[:, None, None], v, tile=tile)
+
+
 def test_tiles_like_a_gpus(device):
     """Subgroups share rows, several fragments deep, and the maximum keeps growing."""
     tile = MatrixAttentionTile(2, 2, 16, 16) if device.matrix else PortableAttentionTile(16, 64, 8)

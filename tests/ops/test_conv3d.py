@@ -3,7 +3,7 @@ import pytest
 import torch.nn.functional as F
 
 from port.ops.conv3d import conv3d, pack_weight, padded_channels
-from port.ops.tiles import ConvTile
+from port.ops.tiles import ConvTile, PortableTile
 from tests.ops.helpers import error, exact, normal, upload
 
 pytestmark = pytest.mark.kernels
@@ -52,6 +52,11 @@ def test_kinds(device, limit, options, bands):
     if bands:
         limit(device, binding_bytes=8192)
     check(device, (34, 18), 8, 8, **options)
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_portable_tile_that_fetches_ahead(portable_device, frames):
+    check(portable_device, (7, 9), 24, 40, frames=frames, tile=PortableTile(32, 48, 16, 4, 12))
 
 
 def test_tile_wider_than_the_channels(device):
