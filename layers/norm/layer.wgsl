@@ -24,7 +24,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     var sum = vec4f();
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
-        if c < WIDTH {
+        if in_row(c) {
             u[n] = x4(start + c, WIDTH - c);
         {% if type.film %}
             u[n] = (1.0 + film4(2u * start + c, WIDTH - c)) * u[n] + film4(2u * start + WIDTH + c, WIDTH - c);
@@ -39,9 +39,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
         squares += centred * centred;
     }
     let inverse = inverseSqrt(row_sum(t, squares) / f32(WIDTH) + p.eps);
+    if !live { return; }
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
-        if live && c < WIDTH {
+        if in_row(c) {
         {% if type.film %}
             put_filmed4(start + c, WIDTH - c, u[n]);
         {% endif %}

@@ -22,14 +22,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     var squares = vec4f();
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
-        if c < WIDTH {
+        if in_row(c) {
             u[n] = x4(start + c, WIDTH - c);
             squares += u[n] * u[n];
         }
     }
     let inverse = inverseSqrt(max(row_sum(t, squares), 1e-24) / p.channels + p.eps);
+    if !live { return; }
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
-        if live && c < WIDTH { put_y4(start + c, WIDTH - c, {{ ACTIVATION or "" }}(u[n] * inverse * weight4(c, WIDTH - c))); }
+        if in_row(c) { put_y4(start + c, WIDTH - c, {{ ACTIVATION or "" }}(u[n] * inverse * weight4(c, WIDTH - c))); }
     }
 }

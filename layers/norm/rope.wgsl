@@ -34,31 +34,29 @@ fn rope(four: vec4f, channel: u32, token: u32) -> vec4f {
     return vec4f(turned(four.xy, m, token), turned(four.zw, m + 1u, token));
 }
 
+{% macro each_quad() %}
+        for (var n = 0u; n < EACH; n++) {
+            let c = channel_of(t, n);
+            if in_row(c) { {{ caller() }} }
+        }
+{% endmacro %}
+
 @compute @workgroup_size(TEAM * ROWS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
     let live = group.x * ROWS + t / TEAM < p.rows;
     let row = min(group.x * ROWS + t / TEAM, p.rows - 1u);
     var u: array<vec4f, EACH>;
     var squares = vec4f();
-    for (var n = 0u; n < EACH; n++) {
-        let c = channel_of(t, n);
-        if c < WIDTH {
-            u[n] = x4((row * PARTS + group.y) * WIDTH + c, 4u);
-            squares += u[n] * u[n];
-        }
-    }
+    {% call each_quad() %}u[n] = x4((row * PARTS + group.y) * WIDTH + c, 4u); squares += u[n] * u[n];{% endcall %}
     let inverse = inverseSqrt(row_sum(t, squares) / f32(WIDTH) + p.eps);
-    for (var n = 0u; n < EACH; n++) {
-        let c = channel_of(t, n);
-        if !live || c >= WIDTH { continue; }
-        if group.y == PARTS - 1u {
-            put_v4(row * WIDTH + c, 4u, u[n]);
-        } else if group.y == PARTS - 2u {
-            put_k4(row * WIDTH + c, 4u, rope(u[n] * inverse * k_weight4(c, 4u), c, p.first + row));
-    {% if type.q %}
-        } else {
-            put_q4(row * WIDTH + c, 4u, rope(u[n] * inverse * q_weight4(c, 4u), c, p.first + row));
-    {% endif %}
-        }
+    if !live { return; }
+    if group.y == PARTS - 1u {
+        {% call each_quad() %}put_v4(row * WIDTH + c, 4u, u[n]);{% endcall %}
+    } else if group.y == PARTS - 2u {
+        {% call each_quad() %}put_k4(row * WIDTH + c, 4u, rope(u[n] * inverse * k_weight4(c, 4u), c, p.first + row));{% endcall %}
+{% if type.q %}
+    } else {
+        {% call each_quad() %}put_q4(row * WIDTH + c, 4u, rope(u[n] * inverse * q_weight4(c, 4u), c, p.first + row));{% endcall %}
+{% endif %}
     }
 }

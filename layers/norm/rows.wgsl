@@ -8,6 +8,8 @@ const EACH = {{ -(-WIDTH // (4 * TEAM)) }}u;
 var<workgroup> partial: array<f32, TEAM * ROWS>;
 
 fn channel_of(t: u32, n: u32) -> u32 { return (n * TEAM + t % TEAM) * 4u; }
+// A constant where the team divides the row, so that no branch keeps the loads apart.
+fn in_row(channel: u32) -> bool { return WIDTH % (4u * TEAM) == 0u || channel < WIDTH; }
 fn within(channel: u32) -> vec4<bool> { return channel + vec4u(0u, 1u, 2u, 3u) < vec4u(WIDTH); }
 
 {% for name, combine in [("sum", "%s + %s"), ("max", "max(%s, %s)")] %}
