@@ -32,9 +32,11 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
                 let at = ((i * p.taps_x + j) * ((p.inputs + 3u) & ~3u) + k) * quads + quad;
                 let w = mat4x4f({% for n in range(4) %}weight_vector(at + {{ n }}u * quads), {% endfor %});
 {% for n in range(RUN) %}
-                let column{{ n }} = column_under(first + {{ n }}u, j);
-                if column{{ n }} < p.width {
-                    let four = x4(pixel_at(line, row, column{{ n }}) + group * p.inputs + k, p.inputs - k);
+                {
+                    // A column outside is loaded from the edge and dropped: a branch would keep the loads apart.
+                    let column = column_under(first + {{ n }}u, j);
+                    let pixel = pixel_at(line, row, min(column, p.width - 1u));
+                    let four = select(vec4f(), x4(pixel + group * p.inputs + k, p.inputs - k), column < p.width);
                     sum{{ n }} = sum{{ n }} + w[0] * four.x + w[1] * four.y + w[2] * four.z + w[3] * four.w;
                 }
 {% endfor %}

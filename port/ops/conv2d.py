@@ -19,13 +19,13 @@ Pair = tuple[int, int]
 
 _ALIGNED = 128  # elements; every device can bind a view that starts on a multiple
 _THREADS = 128  # of the direct and depthwise kernels
-_BUSY_GRID = 128  # workgroups
 _NARROWEST_PRODUCT = 16  # output channels a group
 
 # Each load of a patch keeps its pixel's place in registers, so a subgroup owns fewer sums than in a linear layer.
 _MATRIX = [
     MatrixTile(128, 128, 64, 2, 4),
-    MatrixTile(128, 64, 64, 2, 2),
+    MatrixTile(256, 64, 64, 4, 2),
+    MatrixTile(128, 64, 32, 4, 2),
     MatrixTile(128, 32, 64, 4, 1),
     MatrixTile(64, 64, 64, 2, 2),
 ]
@@ -136,7 +136,7 @@ def conv2d(x: Tensor, layer: Filter, dtype: DType | None = None) -> Tensor:
             sizes
             | {"first_line": lines.start, "lines": count, "rows": count * size[1]}
             | {"x_start": x_start, "y_start": y_start},
-            plan.given,
+            plan.given | {"WHOLE": plan.even and count * plan.jobs >= plan.at_once},
             fixed=tuple(sizes),
             flops=line_work * count,
             label=f"conv2d {layer.strategy}",
@@ -162,6 +162,7 @@ class _Plan(NamedTuple):
     jobs: int
     at_once: int
     columns_and_groups: Pair | None = None
+    even: bool = False  # whether a product on the matrix units has whole steps, and columns for a whole tile
 
     @property
     def per_line(self) -> float:
@@ -175,23 +176,15 @@ class _Plan(NamedTuple):
 def _gemm_plan(x: Tensor, y: Tensor, layer: Filter, depth: int) -> _Plan:
     device, rows, cols, groups = x.device, math.prod(y.shape[:3]), layer.cols, layer.geometry.groups
     on_matrix = device.matrix is not None and x.dtype == layer.weight.dtype == "f16"
-    preferred = _matrix_tiles(device, rows, cols, groups) if on_matrix and not device.is_cpu else []
+    preferred = gemm.ranked(device, _MATRIX, rows, cols, groups) if on_matrix and not device.is_cpu else []
     tile = pick(device, "conv2d", preferred or gemm.candidates(device, on_matrix, rows, cols, depth))
     given = {
         "tile": tile,
         "MATRIX": on_matrix,
         "WIDE_OUT": cols % 4 == 0,
     }
-    return _Plan(dict(given), y.shape[2], tile.rows, (ceil_div(cols, tile.cols), groups))
-
-
-def _matrix_tiles(device: Device, rows: int, cols: int, groups: int) -> list[MatrixTile]:
-    def loads(tile: MatrixTile) -> int:
-        """A grid too small to occupy the GPU takes as long as one that does."""
-        grid = ceil_div(rows, tile.rows) * ceil_div(cols, tile.cols) * groups
-        return max(grid, _BUSY_GRID) * (tile.rows + tile.cols)
-
-    return sorted((tile for tile in _MATRIX if tile.fits(device)), key=loads)
+    even = on_matrix and depth % tile.depth == cols % 4 == 0 and cols >= tile.cols
+    return _Plan(dict(given), y.shape[2], tile.rows, (ceil_div(cols, tile.cols), groups), even)
 
 
 def _thread_plan(x: Tensor, y: Tensor, layer: Filter, depth: int) -> _Plan:

@@ -10,11 +10,12 @@ import numpy as np
 from port.gpu import Array, Device, DType, Tensor
 from port.ops import gemm
 from port.ops.split import bindable_rows, ceil_div, part, pieces
-from port.ops.tiles import ConvTile
+from port.ops.tiles import ConvTile, rounds
 from port.ops.tuning import pick
 
 CHANNEL_GRAIN = 8
 _OWN_KERNEL = 1e11  # operations. Smaller layers share kernels, each of which takes a driver a second to compile.
+_BUSY_ROWS = 16  # a tile with fewer waits for its weights, and is hardly quicker
 
 _TILES = [
     ConvTile(16, 96, 64, 4, 2),
@@ -52,14 +53,19 @@ def pack_weight(weight: Array, upsample: bool = False) -> Array:
     return np.pad(phases.transpose(0, 3, 2, 4, 5, 1), [(0, 0), (0, 0), (0, inputs), (0, 0), (0, 0), (0, outputs)])
 
 
-def _matrix_tiles(device: Device, inputs: int, cols: int, taps: int, stride: int) -> list[ConvTile]:
-    """The tiles that fit and waste the least on padding channels, in the order of the table."""
+def _matrix_tiles(device: Device, size: tuple[int, int], weight: Tensor, stride: int) -> list[ConvTile]:
+    """The tiles that waste the least on padding channels, in the table's order; of those alike, the quickest first."""
+    phases, _, inputs, taps, _, cols = weight.shape
     fitting = [tile for tile in (_TILES_CPU if device.is_cpu else _TILES) if tile.fits(device, taps, stride)]
+    kinds = [(tile.cols, tile.depth) for tile in fitting]
+    strips = phases * ceil_div(size[1], device.matrix.m) if device.matrix else 0
 
-    def padded(tile: ConvTile) -> int:
-        return ceil_div(cols, tile.cols) * tile.cols * ceil_div(inputs, tile.depth) * tile.depth
+    def rank(tile: ConvTile) -> tuple[int, ...]:
+        padded = ceil_div(cols, tile.cols) * tile.cols * ceil_div(inputs, tile.depth) * tile.depth
+        grid = strips * ceil_div(size[0], tile.rows) * ceil_div(cols, tile.cols)
+        return padded, kinds.index((tile.cols, tile.depth)), rounds(device, grid) * max(tile.rows, _BUSY_ROWS)
 
-    return sorted(fitting, key=padded)[:4]
+    return sorted(fitting, key=rank)[:4]
 
 
 def conv3d(
@@ -91,7 +97,8 @@ def conv3d(
     depth = len(frames) * taps * taps * inputs
     problem = f"conv {length}×{taps}×{taps} {height}×{width}×{inputs}→{cols}"
     if tile is None:
-        tiles = _matrix_tiles(device, inputs, cols, taps, stride) if x.dtype == weight.dtype == "f16" else []
+        halves = x.dtype == weight.dtype == "f16"
+        tiles = _matrix_tiles(device, (out_height, out_width), weight, stride) if halves else []
         tile = pick(device, problem, tiles or gemm.candidates(device, False, out_height * out_width, cols, depth))
     given = {"tile": tile, "FRAMES": length, "TAPS": taps, "STRIDE": stride, "UPSAMPLE": phases == 4}
     sources = [x] * (length - len(frames)) + list(frames)

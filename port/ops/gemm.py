@@ -1,10 +1,11 @@
 """The tiles of the kernels built on layers/gemm."""
 
 import math
+from collections.abc import Sequence
 
 from port.gpu import Device
 from port.ops.split import ceil_div, check_loops
-from port.ops.tiles import MatrixTile, PortableTile
+from port.ops.tiles import MatrixTile, PortableTile, rounds
 
 GemmTile = MatrixTile | PortableTile
 
@@ -20,7 +21,7 @@ _MATRIX_CPU = [MatrixTile(32, 32, 16, 4, 4)]  # one fragment a subgroup compiles
 _PORTABLE = [
     PortableTile(128, 128, 16),
     PortableTile(64, 128, 16),
-    PortableTile(128, 96, 16),
+    PortableTile(128, 96, 16, 8, 12),
     PortableTile(128, 128, 8),
     PortableTile(64, 64, 16, 4, 4),
     PortableTile(128, 16, 16, 4, 4),
@@ -34,15 +35,16 @@ def longest_sum(device: Device) -> float:
 
 
 def candidates(device: Device, on_matrix: bool, rows: int, cols: int, depth: int) -> list[GemmTile]:
-    """The four tiles that fit the device and load the fewest operands for this product, best first."""
     check_loops(device, depth * _LOOPS_A_TERM, f"A sum of {depth} terms")
-    tiles: list[GemmTile] = []
     if on_matrix:
-        tiles += _MATRIX_CPU if device.is_cpu else _MATRIX
-    else:
-        tiles += _PORTABLE_CPU if device.is_cpu else _PORTABLE
+        return ranked(device, _MATRIX_CPU if device.is_cpu else _MATRIX, rows, cols)
+    return ranked(device, _PORTABLE_CPU if device.is_cpu else _PORTABLE, rows, cols)
 
-    def loads(tile: GemmTile) -> int:
-        return ceil_div(rows, tile.rows) * ceil_div(cols, tile.cols) * (tile.rows + tile.cols)
 
-    return sorted((tile for tile in tiles if tile.fits(device)), key=loads)[:4]
+def ranked(device: Device, tiles: Sequence[GemmTile], rows: int, cols: int, batches: int = 1) -> list[GemmTile]:
+    """The four tiles that fit the device and should end this product soonest, best first."""
+
+    def duration(tile: GemmTile) -> float:
+        return rounds(device, ceil_div(rows, tile.rows) * ceil_div(cols, tile.cols) * batches) * tile.cost
+
+    return sorted((tile for tile in tiles if tile.fits(device)), key=duration)[:4]

@@ -40,6 +40,10 @@ def test_the_tiles_and_compiled_in_sizes_of_a_gpu(portable_device, monkeypatch, 
     check(portable_device, (2, 9, 13, 4), 8, (3, 2), Geometry((1, 2), (1, 1), groups=4), strategy)
 
 
+def test_last_tiles_that_move_back_inside_their_group(device):
+    check(device, (3, 13, 9, 128), 2 * 136, (3, 3), Geometry(padding=(1, 1), groups=2), "gemm")
+
+
 def test_the_bias_is_optional(portable_device):
     x, weight = normal(1, 5, 5, 4), normal(4, 4, 3, 3)
     got = conv2d(portable_device.upload(x), Filter.pack(portable_device, weight, None, Geometry(), "f16"), "f32")
