@@ -16,8 +16,6 @@ from port.verify.patterns import matcher
 # One rounding costs 0.63% of a row of 128 and 0.93% of a row of 14,000: up to 45 times f16's 0.021%. A weight that
 # f16 holds exactly adds nothing to f16's noise, which is another √2.
 _OVER_F16 = 64
-# The largest of many errors scatters: a correct port's at f16 is from half to twice the largest of the noise.
-_WORST_OVER_F16 = 2 * _OVER_F16
 _NOMINAL = {"isolated": 2e-2, "accumulated": 3e-2}
 
 ONE_ROUNDING = Limit(1e-2, 0.2)
@@ -52,7 +50,7 @@ def expected(golden: Golden, mode: Mode) -> Limit:
     noise = golden.f16_noise.get(mode)
     if noise is None:
         return nominal(mode)
-    return from_l2(_OVER_F16 * noise.l2).at_least(Limit(0, _WORST_OVER_F16 * noise.worst))
+    return from_l2(_OVER_F16 * noise.l2).at_least(Limit(0, _OVER_F16 * noise.worst))
 
 
 def gain(before: Golden, after: Golden) -> float:
