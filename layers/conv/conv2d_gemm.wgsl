@@ -10,7 +10,7 @@
 {% include "common/matrix.wgsl" %}
 {% endif %}
 {% include "conv/conv2d.wgsl" %}
-{% set N, Loaded = (8, "vec4u") if MATRIX else (4, "Loaded") %}
+{% set N, Loaded = (8, "vec4u") if MATRIX else (4, "GemmFour") %}
 {% set HALVES = type.x == type.weight == "f16" %}
 {% for name in ["x", "weight"] %}
 {{ access.input8(name) if MATRIX else access.input4(name, true, HALVES) }}

@@ -14,18 +14,18 @@ fn pixel_of(row: u32) -> vec2u { return vec2u(row / p.out_width, row % p.out_wid
 fn frame_of(k: u32) -> u32 { return p.first_frame + k / p.inputs / (TAPS * TAPS); }
 fn tap_of(k: u32) -> u32 { return k / p.inputs % (TAPS * TAPS); }
 
-fn load_a(row: u32, k: u32) -> Loaded {
+fn load_a(row: u32, k: u32) -> GemmFour {
     let pixel = corner(pixel_of(row), batch) + vec2u(tap_of(k) / TAPS, tap_of(k) % TAPS);
     let at = ((pixel.x * p.width + pixel.y) * p.inputs + k % p.inputs) / 4u;
     let frame = select(FRAMES, frame_of(k), inside(pixel));
-    var loaded = Loaded();
+    var loaded = GemmFour();
 {% for t in range(FRAMES) %}
     if frame == {{ t }}u { loaded = x{{ t }}_vector(at); }
 {% endfor %}
     return loaded;
 }
 
-fn load_b(col: u32, k: u32) -> Loaded {
+fn load_b(col: u32, k: u32) -> GemmFour {
     let first = k & ~3u;  // four k share their frame and tap, and so their divisions
     let channel = (batch * FRAMES + frame_of(first)) * p.inputs + first % p.inputs + k % 4u;
     return weight_vector(((channel * TAPS * TAPS + tap_of(first)) * p.cols + col) / 4u);

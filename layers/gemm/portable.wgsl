@@ -5,7 +5,8 @@
 //             load_a(row, k) -> vec4f     A[row, k .. k + 3], with zeros past p.depth
 //             load_b(col, k) -> vec4f     B[col, k .. k + 3]; or with B_ALONG_COLS, B[col .. col + 3, k]
 //             emit(row, col, sum: vec4f)
-//           They may read `batch`, the grid's third coordinate. With HALVES, both loaders give vectors of halves.
+//           They may read `batch`, the grid's third coordinate. With HALVES, both loaders give vectors of halves;
+//           GemmFour is their type either way.
 // Tile      A workgroup owns tile.rows x tile.cols outputs and takes k in steps of tile.depth; an invocation keeps
 //           tile.own_rows x tile.own_cols of them in registers. Operands are staged in blocks of 4 x 4.
 //           Grid: (column tiles, row tiles, batches).
@@ -30,46 +31,44 @@ var<workgroup> staged_a: array<vec4f, BK * A_QUADS + BK / 2u>;
 var<workgroup> staged_b: array<vec4f, BK * B_QUADS + BK / 2u>;
 fn at(k: u32, quad: u32, quads: u32) -> u32 { return k * quads + k / 4u * 2u + quad; }
 
-alias Loaded = vec4<{{ "f16" if HALVES is defined and HALVES else "f32" }}>;
-alias Block = array<Loaded, 4>;
-const JOBS = {{ JOBS }}u;
-const A_JOBS = A_QUADS * BK / 4u;
+alias GemmFour = vec4<{{ "f16" if HALVES is defined and HALVES else "f32" }}>;
+alias GemmBlock = array<GemmFour, 4>;
+const GEMM_A_JOBS = A_QUADS * BK / 4u;
 
 // A job's first k within the step, and its quad. Neighbouring jobs read neighbouring memory.
-fn place_a(job: u32) -> vec2u { return vec2u(job % (BK / 4u) * 4u, job / (BK / 4u)); }
-fn place_b(job: u32) -> vec2u { return {{ "vec2u(job / B_QUADS * 4u, job % B_QUADS)" if ALONG_COLS else "place_a(job)" }}; }
+fn gemm_place_a(job: u32) -> vec2u { return vec2u(job % (BK / 4u) * 4u, job / (BK / 4u)); }
+fn gemm_place_b(job: u32) -> vec2u { return {{ "vec2u(job / B_QUADS * 4u, job % B_QUADS)" if ALONG_COLS else "gemm_place_a(job)" }}; }
 
 // Loads nothing out of range and uses nothing that it loads, so that the four loads overlap.
-fn fetch(job: u32, row0: u32, col0: u32, k0: u32) -> Block {
+fn gemm_fetch(job: u32, row0: u32, col0: u32, k0: u32) -> GemmBlock {
     let last = (p.depth - 1u) & ~3u;
-    if job < A_JOBS {
-        let row = row0 + 4u * place_a(job).y;
-        let k = min(k0 + place_a(job).x, last);
-        return Block({% for i in range(4) %}load_a(min(row + {{ i }}u, p.rows - 1u), k), {% endfor %});
+    if job < GEMM_A_JOBS {
+        let row = row0 + 4u * gemm_place_a(job).y;
+        let k = min(k0 + gemm_place_a(job).x, last);
+        return GemmBlock({% for i in range(4) %}load_a(min(row + {{ i }}u, p.rows - 1u), k), {% endfor %});
     }
-    let col = col0 + 4u * place_b(job - A_JOBS).y;
-    let k = min(k0 + place_b(job - A_JOBS).x, last);
+    let col = col0 + 4u * gemm_place_b(job - GEMM_A_JOBS).y;
+    let k = min(k0 + gemm_place_b(job - GEMM_A_JOBS).x, last);
 {% if ALONG_COLS %}
-    return Block({% for i in range(4) %}load_b(min(col, (p.cols - 1u) & ~3u), k + min({{ i }}u, p.depth - 1u - k)), {% endfor %});
+    return GemmBlock({% for i in range(4) %}load_b(min(col, (p.cols - 1u) & ~3u), k + min({{ i }}u, p.depth - 1u - k)), {% endfor %});
 {% else %}
-    return Block({% for i in range(4) %}load_b(min(col + {{ i }}u, p.cols - 1u), k), {% endfor %});
+    return GemmBlock({% for i in range(4) %}load_b(min(col + {{ i }}u, p.cols - 1u), k), {% endfor %});
 {% endif %}
 }
 
 {% macro stage_block(name, job, turn) %}
-        let place = place_{{ name }}({{ job }});
-        var block = {{ "transpose" if turn }}(widened);
-        if k0 + place.x >= p.depth { block = mat4x4f(); }
+        let place = gemm_place_{{ name }}({{ job }});
+        let block = {{ "transpose" if turn }}(widened);
   {% for i in range(4) %}
-        staged_{{ name }}[at(place.x + {{ i }}u, place.y, {{ name | upper }}_QUADS)] = block[{{ i }}];
+        staged_{{ name }}[at(place.x + {{ i }}u, place.y, {{ name | upper }}_QUADS)] = select(vec4f(), block[{{ i }}], k0 + place.x + {{ 0 if turn else i }}u < p.depth);
   {% endfor %}
 {% endmacro %}
-fn stage(job: u32, k0: u32, loaded: Block) {
+fn gemm_stage(job: u32, k0: u32, loaded: GemmBlock) {
     let widened = mat4x4f({% for i in range(4) %}vec4f(loaded[{{ i }}]), {% endfor %});
-    if job < A_JOBS {
+    if job < GEMM_A_JOBS {
 {{ stage_block("a", "job", true) }}
     } else {
-{{ stage_block("b", "job - A_JOBS", not ALONG_COLS) }}
+{{ stage_block("b", "job - GEMM_A_JOBS", not ALONG_COLS) }}
     }
 }
 
@@ -79,7 +78,7 @@ fn stage(job: u32, k0: u32, loaded: Block) {
   {% endfor %}
 {% endmacro %}
 {% macro fetch_next(k0) %}
-  {% call(next, job) each_job() %}{{ next }} = fetch({{ job }}, row0, col0, {{ k0 }});{% endcall %}
+  {% call(next, job) each_job() %}{{ next }} = gemm_fetch({{ job }}, row0, col0, {{ k0 }});{% endcall %}
 {% endmacro %}
 
 @compute @workgroup_size(THREADS)
@@ -92,20 +91,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     var sums: array<vec4f, {{ tile.own_rows * tile.own_cols // 4 }}>;
 {% if AHEAD %}
   {% for n in OWN_JOBS %}
-    var next{{ n }}: Block;
+    var next{{ n }}: GemmBlock;
   {% endfor %}
 {{ fetch_next("0u") }}
 {% endif %}
 
     for (var k0 = 0u; k0 < p.depth; k0 += BK) {
     {% if AHEAD %}
-      {% call(next, job) each_job() %}stage({{ job }}, k0, {{ next }});{% endcall %}
+      {% call(next, job) each_job() %}gemm_stage({{ job }}, k0, {{ next }});{% endcall %}
         workgroupBarrier();
         if k0 + BK < p.depth {
 {{ fetch_next("k0 + BK") }}
         }
     {% else %}
-        for (var job = t; job < JOBS; job += THREADS) { stage(job, k0, fetch(job, row0, col0, k0)); }
+        for (var job = t; job < {{ JOBS }}u; job += THREADS) { gemm_stage(job, k0, gemm_fetch(job, row0, col0, k0)); }
         workgroupBarrier();
     {% endif %}
     {% set UNROLL = 2 if cpu else tile.depth %}

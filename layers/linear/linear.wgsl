@@ -15,7 +15,7 @@
 
 struct Params { rows: u32, cols: u32, depth: u32, first: u32, stride: u32, scale: f32 }
 var<uniform> p: Params;
-{% set N, Loaded = (matrix.vector_bytes if BYTES else 8, "vec4u") if MATRIX else (4, "Loaded") %}
+{% set N, Loaded = (matrix.vector_bytes if BYTES else 8, "vec4u") if MATRIX else (4, "GemmFour") %}
 {% set HALVES = WIDE_IN and type.x == type.weight == "f16" %}
 {% for name in ["x", "weight"] %}
 {{ access.input_bytes(name) if BYTES else access.input8(name, WIDE_IN) if MATRIX else access.input4(name, WIDE_IN, HALVES) }}
