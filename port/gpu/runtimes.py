@@ -11,6 +11,13 @@ from typing import Any
 _DAWN_INSTANCE = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
 # Without these three, every kernel must keep within bounds and initialise its workgroup memory by itself.
 _DAWN_DEVICE = ["disable_robustness", "disable_workgroup_init", "disable_polyfills_on_integer_div_and_mod"]
+# What `create_pipeline` calls. wgpudawn's wrappers raise any thread's error, so these must go without them.
+_DAWN_COMPILING = [
+    "wgpuDevicePushErrorScope",
+    "wgpuDeviceCreateComputePipeline",
+    "wgpuDevicePopErrorScope",
+    "wgpuInstanceWaitAny",
+]
 
 
 @contextlib.contextmanager
@@ -44,8 +51,11 @@ def _load(runtime: str) -> Any:
     if runtime == "dawn":
         import wgpudawn as api
         from wgpudawn.backends.dawn import extras
+        from wgpudawn.backends.dawn._api import lib, libf
 
         extras.set_instance_extras(enable_toggles=_DAWN_INSTANCE)
+        for name in _DAWN_COMPILING:
+            setattr(libf, name, getattr(lib, name))
     else:
         import wgpu as api
     if not os.environ.get("WORLDPORT_DRIVER_LOG"):

@@ -9,7 +9,8 @@ import functools
 import os
 import re
 import struct
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,8 @@ _LOOP_STEP = re.compile(r"(for \(var (\w+) =[^;]*;[^;]*; )\2(?:\+\+| \+= ([^)]*)
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
 # Dawn has only two threads of its own for this, and wgpu none. A driver's compiler takes a second for a large kernel.
 _COMPILERS = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "compiler")
+with contextlib.suppress(AttributeError, RuntimeError):  # `atexit` would run only once the whole queue had compiled
+    threading._register_atexit(_COMPILERS.shutdown, wait=False, cancel_futures=True)  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -71,9 +74,10 @@ def _compiling(name: str) -> Iterator[None]:
 
 @dataclass(eq=False)
 class Pipeline:
-    """It compiles on another thread; `native` is None until `wait` has been called."""
+    """It compiles on another thread, or in `wait` if none has begun. `native` is None until `wait` has been called."""
 
     name: str
+    create: Callable[[], Any]
     compiled: Future[Any]
     layout: Any
     tensors: tuple[str, ...]  # binding 0 holds the parameters; these follow
@@ -85,7 +89,7 @@ class Pipeline:
     def wait(self) -> Any:
         if self.native is None:
             with _compiling(self.name):
-                self.native = self.compiled.result()
+                self.native = self.create() if self.compiled.cancel() else self.compiled.result()
         return self.native
 
 
@@ -119,7 +123,8 @@ def build(native: Any, name: str, source: str, constants: Mapping[str, int]) -> 
         layout = native.create_bind_group_layout(entries=entries)
         layouts = native.create_pipeline_layout(bind_group_layouts=[layout])
         module = native.create_shader_module(label=name, code=source)
-        compiled = threads.start(_COMPILERS, create_pipeline, native, name, layouts, module)
+        create = functools.partial(create_pipeline, native, name, layouts, module)
+        compiled = threads.start(_COMPILERS, create)
     written = frozenset(variable for variable, mode in access.items() if mode == "read_write")
     packer = struct.Struct("<" + "".join(_CODES[kind] for kind in fields.values()))
-    return Pipeline(name, compiled, layout, tuple(access), written, tuple(fields), packer)
+    return Pipeline(name, create, compiled, layout, tuple(access), written, tuple(fields), packer)

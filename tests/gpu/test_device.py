@@ -1,14 +1,19 @@
+import dataclasses
 import gc
+import subprocess
+import sys
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
 
 from port.errors import DeviceError
-from port.gpu import Device, OverrunError, open_device, uploads
+from port.gpu import Device, OverrunError, open_device, shaders, uploads
 from port.gpu.adapters import choose_adapter
 from port.ops.attention import attention
 from port.ops.elementwise import add
 from port.ops.linear import linear
+from tests.conftest import device_for
 from tests.ops.helpers import error, exact, normal, upload
 
 pytestmark = pytest.mark.kernels
@@ -83,6 +88,37 @@ def test_an_error_on_a_compilers_thread_is_raised_where_the_kernel_is_needed(dev
     with pytest.raises(DeviceError, match=r"(?s)wide.wgsl does not compile.*8000"):
         y.numpy()
     assert x.numpy()[3] == 3
+
+
+@pytest.mark.matrix
+def test_a_compilers_thread_leaves_the_errors_of_others_alone(monkeypatch):
+    device = device_for("matrix")
+    from wgpudawn.backends.dawn._api import error_handler
+
+    def as_another_thread_fails(*arguments, real=shaders.create_pipeline):
+        error_handler.handle_error("OutOfMemory", "not ours")
+        return real(*arguments)
+
+    monkeypatch.setattr(shaders, "create_pipeline", as_another_thread_fails)
+    pipeline = shaders.build(device._native, "good", COPY, {})
+    assert pipeline.compiled.result().label == "good"
+    with pytest.raises(DeviceError, match="not ours"):
+        device.synchronize()
+
+
+def test_exit_drops_the_kernels_that_no_thread_has_begun():
+    script = (
+        "import time; from port.gpu.shaders import _COMPILERS\n"
+        "for n in range(64): _COMPILERS.submit(time.sleep, 0.5)\n"
+        "_COMPILERS.submit(print, 'compiled'); print('queued')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["queued"]
+
+
+def test_a_dropped_kernel_compiles_when_it_is_needed(device):
+    pipeline = dataclasses.replace(shaders.build(device._native, "copy", COPY, {}), compiled=Future())
+    pipeline.compiled.cancel()
+    assert pipeline.wait().label == "copy"
 
 
 def test_a_tensor_too_large_is_a_message(device):
