@@ -3,9 +3,12 @@
 import dataclasses
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from port.gpu.dry import DryDevice
 from port.models.cache import KVCache
+from port.ops import camera
 from port.verify.selftest import model, trials
 from port.verify.selftest.planting import InKernel, InLogic, InWeights
 from port.verify.stage import Target
@@ -51,6 +54,16 @@ def test_a_fault_that_is_stale_missed_or_misplaced_fails(rays_only, portable, ch
     trial = trials.try_fault(dataclasses.replace(RAYS, **changes), Target(portable, "f16"), *rays_only)
     assert not trial.passed
     assert complaint in "\n".join(trial.lines())
+
+
+def test_a_planted_fault_leaves_the_rehearsal_before_a_gpus_run_dry(rays_only, portable):
+    with RAYS.plant.planted(portable, rays_only[0]):
+        dry, real = (
+            camera.rays(device, np.eye(4)[None], np.ones(4), (2, 2), "f32").numpy()
+            for device in (DryDevice(portable), portable)
+        )
+    assert np.isnan(dry).all()
+    assert np.isfinite(real).all()
 
 
 def test_a_port_that_is_wrong_already_fails_the_command(rays_only, portable, monkeypatch):

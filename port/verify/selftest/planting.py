@@ -40,10 +40,10 @@ class InKernel:
 
     @contextmanager
     def planted(self, device: Device, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
-        run, render, changed = device.run, shaders.render, []
+        run, render, changed = Device.run, shaders.render, []
 
         def faulty_run(
-            kernel: str | Path, grid: Any, tensors: Any, params: Any = None, given: Any = None, **options: Any
+            on: Device, kernel: str, grid: Any, tensors: Any, params: Any = None, given: Any = None, **options: Any
         ) -> None:
             params, given = dict(params or {}), dict(given or {})
             arguments = {name: tensor is not None for name, tensor in tensors.items()} | params | given
@@ -51,13 +51,14 @@ class InKernel:
                 changed.append(kernel)
                 params |= self.params()
                 given |= {"fault": self} if self.edits else {}  # a pipeline of its own: the sound one stays cached
-            run(kernel, grid, tensors, params, given, **options)
+            run(on, kernel, grid, tensors, params, given, **options)
 
         def faulty_render(kernel: str | Path, context: Mapping[str, object]) -> str:
             source = render(kernel, context)
             return self._edited(kernel, source) if "fault" in context else source
 
-        with mock.patch.object(device, "run", faulty_run), mock.patch.object(shaders, "render", faulty_render):
+        # On the class: a dry device copies the attributes of the real one, and must keep its own `run`.
+        with mock.patch.object(Device, "run", faulty_run), mock.patch.object(shaders, "render", faulty_render):
             yield checkpoint
         if not changed:
             raise StaleFaultError(f"{self.kernel} never ran with {dict(self.when)}.")
