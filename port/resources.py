@@ -5,6 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
+CACHE_VARIABLE = "WORLDPORT_CACHE"
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -16,4 +17,4 @@ def shipped(relative: str) -> Path:
 
 def cache_dir() -> Path:
     """Where converted checkpoints and tuning results are kept. `WORLDPORT_CACHE` moves it."""
-    return Path(os.environ.get("WORLDPORT_CACHE") or platformdirs.user_cache_dir("worldport"))
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("worldport"))

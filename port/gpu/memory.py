@@ -1,6 +1,7 @@
 """GPU buffers, reused: a buffer returns to the pool when the last tensor that views it is dropped."""
 
 import itertools
+import operator
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,10 @@ from port.gpu.sizes import format_size
 
 _USAGE = "STORAGE|COPY_SRC|COPY_DST"
 _GRAIN = 256
+_SERIAL = operator.attrgetter("serial")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
     native: Any
     size: int
@@ -79,9 +81,14 @@ class Pool:
         return self.budget is None or self.held + size <= self.budget or bool(self._free.get(size))
 
     def take(self, nbytes: int, spare: int = 0) -> Allocation:
+        """Lends the oldest idle buffer, so that repeated work meets the same ones and finds its bind groups made."""
         size = buffer_size(nbytes + spare)
         free = self._free[size]
-        return Allocation(free.pop() if free else self._create(size), nbytes, free)
+        if not free:
+            return Allocation(self._create(size), nbytes, free)
+        buffer = min(free, key=_SERIAL)
+        free.remove(buffer)
+        return Allocation(buffer, nbytes, free)
 
     def _create(self, size: int) -> Buffer:
         if size > self._max_buffer:

@@ -66,6 +66,8 @@ class Tensor:
             return Tensor(self.device, self.allocation, self.offset + rows * self.row_bytes, self.shape[1:], self.dtype)
         if rows.step != 1:
             raise IndexError("A view takes consecutive rows.")
+        if len(rows) == self.shape[0]:
+            return self
         offset = self.offset + rows.start * self.row_bytes
         return Tensor(self.device, self.allocation, offset, (len(rows), *self.shape[1:]), self.dtype)
 
@@ -76,7 +78,7 @@ class Tensor:
             shape = tuple(rest if n == -1 else n for n in shape)
         if math.prod(shape) != size:
             raise ValueError(f"Cannot reshape {self.shape} to {shape}.")
-        return Tensor(self.device, self.allocation, self.offset, shape, self.dtype)
+        return self if shape == self.shape else Tensor(self.device, self.allocation, self.offset, shape, self.dtype)
 
     def numpy(self) -> Array:
         """Wait for the device and copy the values to the host."""

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +13,7 @@ from typing import TypeVar
 from port.errors import DeviceError
 from port.files import replacing
 from port.gpu import Device
-from port.resources import cache_dir
+from port.resources import CACHE_VARIABLE, cache_dir
 
 T = TypeVar("T")
 
@@ -66,13 +67,14 @@ def _read(file: Path) -> dict[str, str]:
 
 
 @functools.cache
-def _open(identity: str, folder: Path) -> Tuning:
-    return Tuning(folder / "tuning" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json")
+def _open(identity: str, _moved_to: str | None) -> Tuning:
+    """Each dispatch asks, and finding the folder takes longer than the rest of a dispatch."""
+    return Tuning(cache_dir() / "tuning" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json")
 
 
 def tuning_of(device: Device) -> Tuning:
     adapter = device.adapter
-    return _open(f"{adapter.name}/{adapter.driver}/{adapter.runtime}/{device.kernels}", cache_dir())
+    return _open(f"{adapter.name}/{adapter.driver}/{adapter.runtime}/{device.kernels}", os.environ.get(CACHE_VARIABLE))
 
 
 def pick(device: Device, problem: str, candidates: Sequence[T]) -> T:

@@ -72,6 +72,16 @@ def test_buffers_are_reused_even_after_dying_in_a_cycle(device):
     assert device.memory.held <= held - 4 * 12345
 
 
+def test_repeated_work_meets_the_same_buffers_in_whatever_order_they_came_back(device):
+    lent = set()
+    for order in ([0, 1, 2], [2, 0, 1], [1, 2, 0]):
+        tensors = [device.empty((4321,), "f32") for _ in order]
+        lent.add(tuple(tensor.allocation.buffer.serial for tensor in tensors))
+        for index in order:
+            tensors[index] = None
+    assert len(lent) == 1
+
+
 def test_a_compile_error_shows_the_line(device, tmp_path):
     (tmp_path / "bad.wgsl").write_text(COPY.replace("x[i]", "nowhere"))
     with pytest.raises(DeviceError, match=r"(?s)does not compile.*y\[i\] = nowhere"):
