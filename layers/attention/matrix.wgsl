@@ -15,6 +15,7 @@
 // Given     D; tile.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}
+{% import "common/jobs.wgsl" as jobs %}
 {% include "common/matrix.wgsl" %}
 {% include "attention/scores.wgsl" %}
 {% for name in ["q", "k", "v"] %}
@@ -80,7 +81,6 @@ fn row_top(row: u32) -> f32 {
     return max(max(four.x, four.y), max(four.z, four.w)) * p.scale * LOG2_E;
 }
 
-{% macro guard(n) %}{{ "if t < %du " % (JOBS % THREADS) if (n + 1) * THREADS > JOBS }}{% endmacro %}
 {# The key (axis 0) or vector (axis 1) of an invocation's n-th load; a constant step apart where sizes allow. #}
 {% macro place(n, axis) %}
   {%- if THREADS % (WIDTH // 8) == 0 %}{{ ["t / VECTORS + %du" % (n * THREADS * 8 // WIDTH), "t % VECTORS"][axis] }}
@@ -88,12 +88,12 @@ fn row_top(row: u32) -> f32 {
 {%- endmacro %}
 {% macro fetch(name, key0) %}
   {% for n in LOADS %}
-            {{ guard(n) }}{ next_{{ name }}{{ n }} = load_{{ name }}(min({{ key0 }} + {{ place(n, 0) }}, end - 1u), head, {{ place(n, 1) }}); }
+            {{ jobs.guard(n, JOBS, THREADS) }}{ next_{{ name }}{{ n }} = load_{{ name }}(min({{ key0 }} + {{ place(n, 0) }}, end - 1u), head, {{ place(n, 1) }}); }
   {% endfor %}
 {% endmacro %}
 {% macro put(name, source="next") %}
   {% for n in LOADS %}
-            {{ guard(n) }}{ staged_{{ name }}[({{ place(n, 0) }}) * KV_PITCH + {{ place(n, 1) }}] = {{ source }}_{{ name }}{{ n }}; }
+            {{ jobs.guard(n, JOBS, THREADS) }}{ staged_{{ name }}[({{ place(n, 0) }}) * KV_PITCH + {{ place(n, 1) }}] = {{ source }}_{{ name }}{{ n }}; }
   {% endfor %}
 {% endmacro %}
 {% macro multiply_keys() %}

@@ -8,6 +8,7 @@
 //           it fetches the next while this one is multiplied. Grid: (query tiles, heads, spans of keys).
 // Given     D; tile; DOUBLE, to stage into two copies in turn, with one barrier a slice in place of two.
 {% import "common/access.wgsl" as access with context %}
+{% import "common/jobs.wgsl" as jobs %}
 {% include "attention/scores.wgsl" %}
 {% set HALVES = D % 4 == 0 and type.q == type.k == type.v == "f16" %}
 alias Loaded = vec4<{{ "f16" if HALVES else "f32" }}>;
@@ -26,7 +27,7 @@ fn load_{{ name }}(token: u32, head: u32, channel: u32) -> Loaded {
 {% set KEY_QUADS = range(tile.keys // 4 // tile.across) %}
 {% set CHANNEL_QUADS = range(-(-D // (4 * tile.across))) %}
 {% set UNROLL = 1 if cpu else tile.across %}
-{% set THREADS = tile.queries // 8 * tile.across %}
+{% set THREADS = tile.threads %}
 {% set JOBS = {"qk": (tile.queries + tile.keys) * tile.across // 16, "v": tile.across ** 2 * CHANNEL_QUADS | length} %}
 {% set AHEAD = JOBS.v <= 4 * THREADS %}
 const TX = {{ tile.across }}u;
@@ -85,7 +86,7 @@ fn stage_v(job: u32, loaded: Loaded) { right[(side + job / V_QUADS) * RIGHT_PITC
 {% macro each_job(kind) %}
   {% for n in range(-(-JOBS[kind] // THREADS)) %}
     {% set next = "next%d" % n if kind == "qk" else "next%d[%d]" % (n // 4, n % 4) %}
-            {{ "if t < %du " % (JOBS[kind] % THREADS) if (n + 1) * THREADS > JOBS[kind] }}{ {{ caller(next, "t + %du" % (n * THREADS)) | trim }} }
+            {{ jobs.guard(n, JOBS[kind], THREADS) }}{ {{ caller(next, "t + %du" % (n * THREADS)) | trim }} }
   {% endfor %}
 {% endmacro %}
 {% macro fetch_next(kind, where) %}

@@ -9,6 +9,7 @@
 // Requires  x and weight in f16.
 // Given     Also EVEN, if inputs and cols are multiples of the tile's; WHOLE, if besides the frame is at least a tile.
 {% import "common/fragments.wgsl" as fragments with context %}
+{% import "common/jobs.wgsl" as jobs %}
 {% include "common/matrix.wgsl" %}
 {% include "conv/frame.wgsl" %}
 {% for t in range(FRAMES) %}
@@ -41,7 +42,7 @@ fn source_of(job: u32, origin: vec2u) -> u32 {
 
 {% macro each_job(count) %}
   {% for n in range(-(-count // THREADS)) %}
-        {{ "if t < %du " % (count % THREADS) if (n + 1) * THREADS > count }}{
+        {{ jobs.guard(n, count, THREADS) }}{
             let job = t + {{ n * THREADS }}u;
 {{ caller(n) }}
         }

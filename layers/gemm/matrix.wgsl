@@ -13,6 +13,7 @@
 // Given     tile; optionally WHOLE, if p.depth is a multiple of the tile's, p.cols of 4, and the result holds a tile;
 //           optionally BYTES, if the loaders give matrix.vector_bytes i8, which a step takes in as many vectors.
 {% import "common/fragments.wgsl" as fragments with context %}
+{% import "common/jobs.wgsl" as jobs %}
 {% set THREADS = tile.down * tile.across * matrix.lanes %}
 {% set DOWN, ACROSS = tile.rows // tile.down // matrix.m, tile.cols // tile.across // matrix.n %}
 {% set WHOLE = WHOLE is defined and WHOLE %}
@@ -46,7 +47,7 @@ fn line(t: u32) -> u32 {
 {% macro each_load() %}
   {% for name, first, count, lines, offset in operands %}
     {% for n in range(-(-lines // STEP)) %}
-        {{ "if own_line < %du " % (lines % STEP) if (n + 1) * STEP > lines }}{ {{ caller("next_%s%d" % (name, n), name, first, count, offset, n * STEP) | trim }} }
+        {{ jobs.guard(n, lines, STEP, "own_line") }}{ {{ caller("next_%s%d" % (name, n), name, first, count, offset, n * STEP) | trim }} }
     {% endfor %}
   {% endfor %}
 {% endmacro %}

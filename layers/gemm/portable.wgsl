@@ -12,6 +12,7 @@
 //           Grid: (column tiles, row tiles, batches).
 // Given     tile; optionally GATHERS, if the loaders are slow to find their operands. An invocation with few blocks then
 //           fetches the next step's while this one is multiplied, which would slow a plain product down.
+{% import "common/jobs.wgsl" as jobs %}
 {% set TX, TY = tile.cols // tile.own_cols, tile.rows // tile.own_rows %}
 {% set OWN_ROWS, OWN_COLS = range(tile.own_rows), range(tile.own_cols // 4) %}
 {% set ALONG_COLS = B_ALONG_COLS is defined and B_ALONG_COLS %}
@@ -74,7 +75,7 @@ fn gemm_stage(job: u32, k0: u32, loaded: GemmBlock) {
 
 {% macro each_job() %}
   {% for n in OWN_JOBS %}
-        {{ "if t < %du " % (JOBS % (TX * TY)) if (n + 1) * TX * TY > JOBS }}{ {{ caller("next%d" % n, "t + %du" % (n * TX * TY)) | trim }} }
+        {{ jobs.guard(n, JOBS, TX * TY) }}{ {{ caller("next%d" % n, "t + %du" % (n * TX * TY)) | trim }} }
   {% endfor %}
 {% endmacro %}
 {% macro fetch_next(k0) %}

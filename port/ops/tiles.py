@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from port.gpu import Device, MatrixShape
+from port.ops.split import ceil_div
 
 _VECTOR = 16  # bytes
 _MULTIPROCESSORS = 132  # WebGPU does not tell. This many ran the defaults' timings; `port tune` suits them to others.
@@ -10,7 +11,7 @@ _MULTIPROCESSORS = 132  # WebGPU does not tell. This many ran the defaults' timi
 
 def rounds(device: Device, workgroups: int) -> int:
     """How many workgroups the busiest multiprocessor gets."""
-    return workgroups if device.is_cpu else -(-workgroups // _MULTIPROCESSORS)
+    return workgroups if device.is_cpu else ceil_div(workgroups, _MULTIPROCESSORS)
 
 
 def _spill_bytes(matrix: MatrixShape, subgroups: int) -> int:
@@ -106,7 +107,7 @@ class PortableAttentionTile:
         return self.queries // 8 * self.across
 
     def fits(self, device: Device, head_dim: int, copies: int = 1) -> bool:
-        right = max(self.keys // 4, -(-head_dim // (4 * self.across)) * self.across)
+        right = max(self.keys // 4, ceil_div(head_dim, 4 * self.across) * self.across)
         return _within(device, self.threads, copies * self.across * (self.queries // 4 + right + 2) * _VECTOR)
 
     def doubles(self, device: Device, head_dim: int) -> bool:
@@ -129,7 +130,7 @@ class MatrixAttentionTile:
 
     def width(self, head_dim: int) -> int:
         """The head, padded so that each subgroup gets whole fragments of it."""
-        return -(-head_dim // (16 * self.across)) * 16 * self.across
+        return ceil_div(head_dim, 16 * self.across) * 16 * self.across
 
     def fits(self, device: Device, head_dim: int) -> bool:
         matrix = device.matrix
