@@ -10,7 +10,7 @@ from port.gpu import Tensor
 from port.verify import limits
 from port.verify.dump import ROOT, Golden
 from port.verify.limits import Limit, Mode, from_l2
-from port.verify.measure import is_integer
+from port.verify.measure import Distance, is_integer
 from port.verify.patterns import matcher
 
 # One rounding costs 0.63% of a row of 128 and 0.93% of a row of 14,000: up to 45 times f16's 0.021%. A weight that
@@ -42,10 +42,15 @@ def limit(golden: Golden, mode: Mode) -> Limit:
     """A rollout's is a promise, not an estimate. Its video's is wider than f16's by as much as its latents' is."""
     if is_integer(golden.array):
         return golden.limit("f16", mode).times(nominal(mode).l2 / limits.nominal("f16", mode).l2)
-    return nominal(mode) if golden.call.module == "rollout" else expected(golden, mode)
+    return nominal(mode) if golden.call.module == "rollout" else _expected(golden, mode)
 
 
-def expected(golden: Golden, mode: Mode) -> Limit:
+def explains(golden: Golden, mode: Mode, distance: Distance) -> bool:
+    """A rollout's limit is fixed, so a correct port can miss it on weights that magnify every error."""
+    return golden.call.module == "rollout" and distance.within(_expected(golden, mode))
+
+
+def _expected(golden: Golden, mode: Mode) -> Limit:
     """The most that 8-bit rounding can explain."""
     noise = golden.f16_noise.get(mode)
     if noise is None:

@@ -52,16 +52,15 @@ def _run(session: Session, stage: AnyStage, outcome: StageResult) -> None:
         # A race shows as a second run that differs. Only the first failure is worth replaying the stage for.
         again = partial(_again, session, stage, place) if check.mode == "isolated" and not outcome.explained else None
         judge(outcome, result, check, again)
-        if session.target.int8 and module == "rollout" and _is_rounding(result):
+        if session.target.int8 and _is_rounding(result):
             result.cause = ROUNDING
     session.target.device.trim()
 
 
 def _is_rounding(result: Result) -> bool:
-    """A rollout's limit is fixed, so a correct port can miss it on weights that magnify every error."""
     if result.cause != UNKNOWN or result.distance is None:
         return False
-    return result.distance.within(int8.expected(result.golden, result.mode))
+    return int8.explains(result.golden, result.mode, result.distance)
 
 
 def judge(outcome: StageResult, result: Result, check: Check, again: Callable[[], Check] | None) -> None:
