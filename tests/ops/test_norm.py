@@ -10,6 +10,7 @@ from tests.ops.helpers import error, exact, normal, upload
 pytestmark = pytest.mark.kernels
 
 SHAPES = [(37, 24), (5, 1536), *(tuple(np.random.default_rng(seed).integers(2, 700, 2).tolist()) for seed in range(3))]
+SHAPES += [(6, 580)]  # shared by a team that does not divide it, on a CPU too
 
 
 def operands(rows, width):
