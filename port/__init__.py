@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from port.errors import PortError
     from port.gpu import Device, Tensor, open_device
     from port.inputs.camera import CameraPath
+    from port.models.lingbot.world import Chunk, Live, Rollout, World
     from port.ops.attention import attention
     from port.ops.elementwise import add, multiply, permute
     from port.ops.linear import linear
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from port.verify.recording import record
     from port.verify.replay import Replay
     from port.verify.stage import Case, Stage
-    from port.world import Chunk, Live, Rollout, World
 
 __all__ = [
     "CameraPath",
@@ -54,7 +54,7 @@ _EXPORTS = {
     "verify.recording": ("record",),
     "verify.replay": ("Replay",),
     "verify.stage": ("Case", "Stage"),
-    "world": ("Chunk", "Live", "Rollout", "World"),
+    "models.lingbot.world": ("Chunk", "Live", "Rollout", "World"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

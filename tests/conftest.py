@@ -9,9 +9,9 @@ import os
 
 import pytest
 
-from port.checkpoint import opening
 from port.errors import DeviceError
 from port.gpu import open_device
+from port.models.lingbot.checkpoint import opening
 
 RUNTIMES = {"portable": "wgpu", "matrix": "dawn"}
 PATHS = [pytest.param(path, marks=getattr(pytest.mark, path)) for path in RUNTIMES]

@@ -15,7 +15,7 @@ from training.speed import switches
 from training.stage import Stage
 
 if TYPE_CHECKING:
-    from port.world import World
+    from port.models.lingbot.world import World
 
 _STAGES = {"vae": (2e-3, 5), "dit": (1e-3, 24)}  # peak learning rate, and clips in a batch
 
@@ -88,7 +88,7 @@ def _compare(options: argparse.Namespace) -> int:
 
 def _worlds(options: argparse.Namespace, *precisions: Precision) -> list["World"]:
     from port.gpu import open_device
-    from port.world import World
+    from port.models.lingbot.world import World
 
     device = open_device(options.device, options.runtime)
     print(f"{device.adapter.name} ({device.adapter.runtime}, {device.kernels} kernels), at {precisions[0]}")

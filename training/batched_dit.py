@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from port.config import HEAD_DIM, TEXT_ROWS
-from port.reference.block import Block, Place
-from port.reference.dit import DiT, time_features
-from port.reference.sampler import schedule
-from port.reference.ssm import Mamba2Mixer
+from port.models.lingbot.reference.block import Block, Place
+from port.models.lingbot.reference.dit import DiT, time_features
+from port.models.lingbot.reference.sampler import schedule
+from port.models.mamba.reference import Mamba2Mixer
 from training.design import CHUNK, SETTINGS
 from training.speed import fused
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from port.config import LATENT_CHANNELS
-from port.reference import vae as reference
+from port.models.wan_vae import reference
 from training.speed import fused
 
 Pair = tuple[Tensor, Tensor]

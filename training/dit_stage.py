@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from port.reference.block import CrossAttention
-from port.reference.dit import DiT
-from port.reference.ssm import Mamba2Mixer
+from port.models.lingbot.reference.block import CrossAttention
+from port.models.lingbot.reference.dit import DiT
+from port.models.mamba.reference import Mamba2Mixer
 from training.batched_dit import STEPS, BatchedDit
 from training.design import CHUNK, HEIGHT, LOOKS, MODEL, WIDTH
 from training.optimizer import Optimizer

@@ -13,14 +13,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from port.checkpoint import Checkpoint
 from port.config import FPS
-from port.inputs.actions import absolute_poses, parse_actions
 from port.inputs.camera import CameraPath, read_camera
-from port.inputs.clip import plan_clip
-from port.inputs.noise import SeededNoise
-from port.inputs.prompt import tokenize
-from port.reference.inputs import Inputs
-from port.reference.pipeline import Reference, to_bytes
-from port.world import World
+from port.models.lingbot.inputs.actions import absolute_poses, parse_actions
+from port.models.lingbot.inputs.clip import plan_clip
+from port.models.lingbot.inputs.noise import SeededNoise
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.reference.inputs import Inputs
+from port.models.lingbot.reference.pipeline import Reference, to_bytes
+from port.models.lingbot.world import World
 from training.design import CHUNK, HEIGHT, WIDTH
 from training.sheets import write_sheet
 from training.trials import EXAMPLE, LONG, PROMPTS, SHORT, psnr, score_long, score_short

@@ -8,8 +8,8 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from port.checkpoint import Checkpoint, save_ported
-from port.inputs.actions import absolute_poses, parse_actions
 from port.inputs.camera import REFERENCE_HEIGHT, REFERENCE_WIDTH
+from port.models.lingbot.inputs.actions import absolute_poses, parse_actions
 from training.design import FOCAL, HEIGHT, MODEL, SETTINGS, WIDTH
 from training.prompts import text_encoder, tokenizer
 from training.recipe import DIT_FILE, VAE_FILE

@@ -10,7 +10,7 @@ from torch import Tensor
 from training.design import CHUNK, FOCAL, LOOKS
 from training.renderer import PERIOD, render
 
-_STEP, _TURN, _PITCH_LIMIT = 0.25, math.radians(2), math.radians(60)  # as port.inputs.actions has them
+_STEP, _TURN, _PITCH_LIMIT = 0.25, math.radians(2), math.radians(60)  # as port.models.lingbot.inputs.actions has them
 _LOOK_CHANGES = 0.12  # the share of chunks that begin with another look
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from port.reference import camera
-from port.reference.vae import Vae
+from port.models.lingbot.reference import camera
+from port.models.wan_vae.reference import Vae
 from training.batched_dit import STEPS, to_tokens
 from training.batched_vae import BatchedVae
 from training.design import CHUNK, HEIGHT, LOOKS, WIDTH

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from port.reference import camera
-from port.reference.dit import DiT
-from port.reference.sampler import Sampler
-from port.reference.vae import Vae
+from port.models.lingbot.reference import camera
+from port.models.lingbot.reference.dit import DiT
+from port.models.lingbot.reference.sampler import Sampler
+from port.models.wan_vae.reference import Vae
 from training.batched_dit import STEPS
 from training.design import CHUNK, FOCAL, HEIGHT, SETTINGS, WIDTH
 from training.prompts import encode

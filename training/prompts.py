@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch import Tensor
 
-from port.reference.text import TextEncoder
+from port.models.t5.reference import TextEncoder
 from training.design import LOOKS, MODEL
 
 ROWS = 16  # of a training prompt, the last of which is always padding

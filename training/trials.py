@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from port.inputs.actions import absolute_poses, action_poses, parse_actions
+from port.models.lingbot.inputs.actions import absolute_poses, action_poses, parse_actions
 from training.design import CHUNK, FOCAL, LOOKS
 from training.paths import pose_at
 from training.renderer import render, to_bytes

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from port.config import LATENT_CHANNELS
-from port.reference.vae import Vae
+from port.models.wan_vae.reference import Vae
 from training.batched_vae import BatchedVae, latent_constants
 from training.design import MODEL
 from training.optimizer import Optimizer

@@ -8,8 +8,8 @@ import numpy as np
 from port.bench import expected
 from port.bench.problem import Arrays, Input, Problem, Run, Strategy, on_both_paths, plain, weight
 from port.gpu import Device, DType, Tensor
-from port.models.loader import Loader
-from port.models.transformer import TransformerBlock, weight_shapes
+from port.nn.loader import Loader
+from port.nn.transformer import TransformerBlock, weight_shapes
 from port.ops import backward, conv2d, conv3d, norm
 from port.ops.attention import attention
 from port.ops.linear import linear

@@ -8,9 +8,9 @@ from port.bench import families
 from port.bench.problem import Arrays, Problem, Run, on_both_paths
 from port.config import HEAD_DIM
 from port.gpu import Device, DType
-from port.models.cache import Balances, ByteCache
-from port.models.layers import Linear
-from port.models.loader import Loader
+from port.models.lingbot.networks.cache import Balances, ByteCache
+from port.nn.layers import Linear
+from port.nn.loader import Loader
 
 
 def _linear(device: Device, arrays: Arrays) -> Run:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from port.bench.clock import Clock
-from port.checkpoint.synth import synthesize
 from port.config import LATENT_CHANNELS, ModelConfig, Precision, Settings
 from port.gpu import Array, Device, Tensor
-from port.inputs.clip import Clip
+from port.models.lingbot.checkpoint.synth import synthesize
+from port.models.lingbot.inputs.clip import Clip
 from port.models.simulation import Networks
-from port.models.vae_layers import Stream
+from port.models.wan_vae.layers import Stream
 from port.ops.camera import RAY_WIDTH
 from port.ops.elementwise import cast
 from port.ops.tuning import tuning_of

@@ -1,8 +1,7 @@
 """Weights on disk: upstream's forms, the ported format and synthetic checkpoints."""
 
 from port.checkpoint.foreign import text_encoder_from_transformers
-from port.checkpoint.model import Checkpoint, Weights
-from port.checkpoint.opening import open_checkpoint
 from port.checkpoint.ported import save_ported
+from port.checkpoint.weights import Checkpoint, Weights
 
-__all__ = ["Checkpoint", "Weights", "open_checkpoint", "save_ported", "text_encoder_from_transformers"]
+__all__ = ["Checkpoint", "Weights", "save_ported", "text_encoder_from_transformers"]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from port.checkpoint.model import Entry, LazyWeights, Weights
 from port.checkpoint.names import upstream_names
 from port.checkpoint.sizes import text_config
+from port.checkpoint.weights import Entry, LazyWeights, Weights
 from port.config import TextConfig
 
 

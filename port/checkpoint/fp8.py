@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from port.checkpoint.model import FP8, Entries, Entry
+from port.checkpoint.weights import FP8, Entries, Entry
 from port.errors import CheckpointError
 
 _SCALES = ("weight_scale", "scale_weight")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from port.checkpoint.model import DTYPES, Entries, Entry, Shape
+from port.checkpoint.weights import DTYPES, Entries, Entry, Shape
 from port.errors import CheckpointError
 
 if TYPE_CHECKING:

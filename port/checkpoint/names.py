@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from port.checkpoint.fp8 import join_scales
-from port.checkpoint.model import Entries
+from port.checkpoint.weights import Entries
 from port.errors import CheckpointError
 
 Rules = dict[str, str | Callable[[re.Match[str]], str]]

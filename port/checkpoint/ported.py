@@ -11,11 +11,11 @@ from port.checkpoint.digest import digest, fingerprint
 from port.checkpoint.documents import parse_ssm, require_content
 from port.checkpoint.fp8 import join_scales, part_scales
 from port.checkpoint.manifest import FORMAT, MANIFEST, REMAKE, Manifest, read_manifest, write_manifest
-from port.checkpoint.model import Checkpoint, Entries, LazyWeights, entries_of, size_of
 from port.checkpoint.shards import Progress, cut, write_shards
 from port.checkpoint.sizes import dit_config, text_config, vae_config
 from port.checkpoint.tensor_files import inside, read_files
 from port.checkpoint.threads import in_parallel
+from port.checkpoint.weights import Checkpoint, Entries, LazyWeights, entries_of, size_of
 from port.config import ModelConfig
 from port.errors import CheckpointError, InputError
 from port.files import check_writable_folder, replacing_folder

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from port.checkpoint.model import DTYPES, FP8, Weights
+from port.checkpoint.weights import DTYPES, FP8, Weights
 from port.errors import CheckpointError
 
 # NumPy has no such types of its own, so they cross as integers of the same width.

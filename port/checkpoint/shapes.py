@@ -1,6 +1,6 @@
 """Every tensor's name and shape, given the model's sizes. Synthesis and validation both read these tables."""
 
-from port.checkpoint.model import Shape
+from port.checkpoint.weights import Shape
 from port.config import LATENT_CHANNELS, DiTConfig, ModelConfig, SsmConfig, TextConfig, VaeConfig
 
 Shapes = dict[str, Shape]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from port.checkpoint.digest import digest
-from port.checkpoint.model import Entries, size_of
 from port.checkpoint.threads import in_parallel
+from port.checkpoint.weights import Entries, size_of
 from port.errors import CheckpointError
 from port.files import TensorWriter
 

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from port.checkpoint.model import DTYPES, FP8, Entries
 from port.checkpoint.shapes import INPUT_CHANNELS, RAY_FEATURES, Shapes, dit_shapes, text_shapes, vae_shapes
+from port.checkpoint.weights import DTYPES, FP8, Entries
 from port.config import HEAD_DIM, DiTConfig, SsmConfig, TextConfig, VaeConfig
 from port.errors import CheckpointError
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from port.checkpoint.layout import FOLDERS, OTHER_MODELS, PART_OF_FOLDER, matters
 from port.errors import CheckpointError
+from port.models.lingbot.checkpoint.layout import FOLDERS, OTHER_MODELS, PART_OF_FOLDER, matters
 
 _HUB_NAME = re.compile(
     r"(?:hf://|https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:(?:@|/tree/)([\w./-]+?))?/?", re.ASCII

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from port.checkpoint.documents import read_json, require_content
 from port.checkpoint.gguf_file import read_gguf
-from port.checkpoint.model import Entries, Entry
+from port.checkpoint.weights import Entries, Entry
 from port.errors import CheckpointError
 from port.files import read_tensors
 

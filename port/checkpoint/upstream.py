@@ -7,14 +7,22 @@ from pathlib import Path, PurePosixPath
 
 from port.checkpoint.cache import key_of
 from port.checkpoint.documents import check_tokenizer, parse_ssm, read_json
-from port.checkpoint.layout import INDEX, OTHER_MODELS, TITLES, UPSTREAM_NAMES, choose, part_of, shard_set
-from port.checkpoint.model import Checkpoint, Entries, LazyWeights, published_defaults
 from port.checkpoint.names import upstream_names
 from port.checkpoint.sizes import REDOWNLOAD, SUPPORTED, dit_config, text_config, vae_config
 from port.checkpoint.stores import Repository, Store
 from port.checkpoint.tensor_files import read_files, shards_of
+from port.checkpoint.weights import Checkpoint, Entries, LazyWeights, published_defaults
 from port.config import HEAD_DIM, DiTConfig, ModelConfig
 from port.errors import CheckpointError
+from port.models.lingbot.checkpoint.layout import (
+    INDEX,
+    OTHER_MODELS,
+    TITLES,
+    UPSTREAM_NAMES,
+    choose,
+    part_of,
+    shard_set,
+)
 
 SHARED_ASSETS = "robbyant/lingbot-world-v2-14b-causal-fast"
 

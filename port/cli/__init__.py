@@ -11,7 +11,7 @@ import click
 
 from port.cli._terminal import NoteHandler, say
 from port.errors import PortError
-from port.outputs.interrupts import interrupted_by_termination
+from port.io.interrupts import interrupted_by_termination
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -77,7 +77,7 @@ def open_if_ported(source: str | None, assets: str | None) -> "Checkpoint | None
 
     Any other may take an hour to download and convert, so a command checks its inputs first.
     """
-    from port.checkpoint import open_checkpoint
     from port.checkpoint.ported import is_ported
+    from port.models.lingbot.checkpoint.opening import open_checkpoint
 
     return open_checkpoint(source, assets) if source is None or is_ported(PATH.convert(source, None, None)) else None

@@ -21,8 +21,8 @@ from port.config import Settings
 from port.errors import InputError
 
 if TYPE_CHECKING:
-    from port.inputs.actions import ActionPath
     from port.inputs.scene import Scene
+    from port.models.lingbot.inputs.actions import ActionPath
 
 Found = TypeVar("Found")
 
@@ -150,8 +150,8 @@ class SceneFlags:
 
     def settings(self, defaults: Settings) -> Settings:
         """`defaults`, overridden by the flags that were given. Actions set the length, and --frames may cut it."""
-        from port.inputs.actions import parse_actions
-        from port.inputs.clip import frames_for
+        from port.models.lingbot.inputs.actions import parse_actions
+        from port.models.lingbot.inputs.clip import frames_for
 
         given = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Settings)}
         settings = dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
@@ -166,8 +166,8 @@ class SceneFlags:
     def scene(self, example: Path | None) -> "Scene":
         """Read the inputs. One that was left out comes from the camera's folder, else from the folder `example`."""
         from port.inputs.camera import read_camera
-        from port.inputs.image import read_image
         from port.inputs.scene import Scene, find_image
+        from port.io.image import read_image
 
         if self.actions is not None:
             check_actions_alone(self.camera, self.camera_fps, self.camera_axes)
@@ -193,16 +193,16 @@ class SceneFlags:
         return Scene(image, prompt, camera)
 
     def _action_path(self, actions: str, example: Path | None, aspect: float) -> "ActionPath":
-        from port.inputs.actions import ActionPath, parse_actions
         from port.inputs.camera import read_lens
+        from port.models.lingbot.inputs.actions import ActionPath, parse_actions
 
         lens = read_lens(self.intrinsics, example, aspect, fov=self.fov, size=self.camera_size)
         return ActionPath(parse_actions(actions), lens)
 
     def read_prompt(self, folders: list[Path]) -> str:
         """The prompt that the flags give, else that of the first of `folders` to have one."""
-        from port.inputs.prompt import read_text
         from port.inputs.scene import find_prompt
+        from port.models.lingbot.inputs.prompt import read_text
 
         if self.prompt is not None and self.prompt_file:
             raise InputError("--prompt and --prompt-file both set the prompt. Give one of them.")

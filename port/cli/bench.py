@@ -145,8 +145,9 @@ def _bench_pipeline(
     memory: int | None,
     **flags: int | None,
 ) -> None:
-    from port.bench import e2e, tables
-    from port.checkpoint import open_checkpoint
+    from port.bench import tables
+    from port.models.lingbot.bench import e2e
+    from port.models.lingbot.checkpoint.opening import open_checkpoint
 
     if preset and (checkpoint or assets):
         raise InputError("--preset makes its own weights. Leave out --checkpoint and --assets, or --preset.")

@@ -35,9 +35,9 @@ def command(
     A camera that flies backwards here needs the other --camera-axes.
     """
     from port.files import replacing
-    from port.inputs.actions import absolute_poses, parse_actions
     from port.inputs.camera import read_camera, read_lens
-    from port.inputs.camera_files import find_intrinsics, find_poses
+    from port.models.lingbot.inputs.actions import absolute_poses, parse_actions
+    from port.models.lingbot.inputs.camera_files import find_intrinsics, find_poses
     from port.outputs.plot import describe_path, plot_path
 
     if output and output.suffix.lower() != ".png":

@@ -26,8 +26,8 @@ def command(source: str, assets: tuple[str, ...], output: Path) -> None:
     SRC is a folder, the DiT's own file or a Hugging Face name. Every tensor is checked and keeps its type.
     A ported SRC is checked against its hash and copied.
     """
-    from port.checkpoint.opening import read_source
     from port.checkpoint.ported import check_output, save_ported
+    from port.models.lingbot.checkpoint.opening import read_source
 
     check_output(output)
     checkpoint = read_source(source, *assets)

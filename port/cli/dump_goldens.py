@@ -72,9 +72,8 @@ def _model_run(
     source: str | None, assets: str | None, case: Path | None, flags: SceneFlags, **choices: str | None
 ) -> "ModelRun":
     """A flag overrides the case, which overrides the checkpoint's defaults."""
-    from port.checkpoint import open_checkpoint
-    from port.checkpoint.opening import open_seeded
     from port.inputs.scene import read_case
+    from port.models.lingbot.checkpoint.opening import open_checkpoint, open_seeded
     from port.verify.dumping import ModelRun
 
     ported = open_if_ported(source, assets)

@@ -19,7 +19,7 @@ from port.errors import InputError
 
 if TYPE_CHECKING:
     from port.inputs.scene import Scene
-    from port.world import Rollout
+    from port.models.lingbot.world import Rollout
 
 
 @click.command(epilog="Names with underscores are upstream's: its generate.py command lines work here unchanged.")
@@ -55,8 +55,8 @@ def command(
 
     Inputs that are left out come from the folder given to --camera, then from the checkpoint's own example.
     """
-    from port.inputs.actions import ActionPath
-    from port.world import World
+    from port.models.lingbot.inputs.actions import ActionPath
+    from port.models.lingbot.world import World
 
     note_ignored_flags()
     video = _video_path(output, save_dir)
@@ -88,7 +88,7 @@ def _video_path(output: Path | None, folder: Path | None) -> Path:
 
 def _check_outputs(video: Path, latents: Path | None) -> None:
     from port.files import check_writable
-    from port.outputs.video import check_video_path
+    from port.io.video import check_video_path
 
     check_video_path(video)
     if latents:
@@ -98,7 +98,7 @@ def _check_outputs(video: Path, latents: Path | None) -> None:
 
 
 def _check_inputs(scene: "Scene", settings: Settings, noise: Path | None) -> None:
-    from port.inputs.noise import read_noise
+    from port.models.lingbot.inputs.noise import read_noise
 
     clip = scene.clip(settings)
     if noise:
@@ -106,9 +106,9 @@ def _check_inputs(scene: "Scene", settings: Settings, noise: Path | None) -> Non
 
 
 def _record(rollout: "Rollout", video_path: Path, latents_path: Path | None) -> None:
-    from port.outputs.interrupts import explaining_abort
+    from port.io.interrupts import explaining_abort
+    from port.io.video import open_video
     from port.outputs.latents import open_latents
-    from port.outputs.video import open_video
 
     with ExitStack() as stack:  # the video is completed first, whatever becomes of the latents
         latents = stack.enter_context(open_latents(latents_path)) if latents_path else None

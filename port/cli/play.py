@@ -23,7 +23,7 @@ from port.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from port.live import Live
+    from port.models.lingbot.live import Live
     from port.play.access import Listener
     from port.play.model import Model
     from port.play.session import Game
@@ -80,14 +80,14 @@ def command(
 
     The picture and the prompt come from the checkpoint's example unless they are given; the page can change both.
     """
-    from port.checkpoint import open_checkpoint
     from port.files import check_writable
-    from port.inputs.image import read_image
     from port.inputs.scene import find_image
+    from port.io.image import read_image
+    from port.models.lingbot.checkpoint.opening import open_checkpoint
+    from port.models.lingbot.world import World
     from port.play.access import listen
     from port.play.session import Game, frame_size
     from port.play.starts import remembering
-    from port.world import World
 
     if save_dir:
         check_writable(save_dir / "worldport.mp4")
@@ -123,7 +123,7 @@ def _prompt(flags: SceneFlags, example: Path | None) -> str:
 
 
 def _settings(flags: SceneFlags, defaults: Settings) -> Settings:
-    from port.inputs.clip import check_settings
+    from port.models.lingbot.inputs.clip import check_settings
 
     check_settings(settings := flags.settings(defaults))
     if settings.window < 0:
@@ -158,7 +158,7 @@ def _model() -> Iterator["Model"]:
 
 
 def _serve(game: "Game", model: "Model", listener: "Listener", folder: Path) -> NoReturn:
-    from port.outputs.interrupts import explaining_abort
+    from port.io.interrupts import explaining_abort
     from port.play.recorder import Recorder
     from port.play.server import serving
 

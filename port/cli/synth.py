@@ -32,16 +32,16 @@ _LONG_DTYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to write.")
 def command(preset: str, dtype: str, ported: bool, seed: int, output: Path) -> None:
     """Write seeded, untrained weights, for runs without a download."""
-    from port.checkpoint.model import DTYPES
     from port.checkpoint.ported import save_ported
-    from port.checkpoint.synth import PRESETS, synthesize
+    from port.checkpoint.weights import DTYPES
+    from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
 
     checkpoint = synthesize(PRESETS[preset], seed, DTYPES[_LONG_DTYPE_NAMES.get(dtype, dtype)])
     with byte_progress("Writing") as progress:
         if ported:
             save_ported(checkpoint, output, progress)
         else:
-            from port.checkpoint.export import save_upstream  # needs torch, for the .pth files
+            from port.models.lingbot.checkpoint.export import save_upstream  # needs torch, for the .pth files
 
             save_upstream(checkpoint, output, progress)
     result(f"Wrote {output}: {describe(checkpoint.config)}.")

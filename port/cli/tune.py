@@ -33,10 +33,10 @@ def command(
 ) -> None:
     """Find this GPU's fastest tiles for a model and picture size, and keep them for later runs."""
     from port.bench.tune import fastest, trials
-    from port.checkpoint import open_checkpoint
-    from port.checkpoint.synth import PRESETS, synthesize
     from port.gpu import open_device
-    from port.inputs.clip import plan_clip
+    from port.models.lingbot.checkpoint.opening import open_checkpoint
+    from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+    from port.models.lingbot.inputs.clip import plan_clip
     from port.ops.tuning import tuning_of
 
     if preset and checkpoint:

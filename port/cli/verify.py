@@ -81,8 +81,8 @@ def command(
 def _self_test(
     names: tuple[str, ...], device: str | None, runtime: str, precision: Precision, outputs: ReportFlags
 ) -> None:
+    from port.models.lingbot.selftest.trials import choose_stages, run_trials
     from port.verify.selftest import outcomes
-    from port.verify.selftest.trials import choose_stages, run_trials
     from port.verify.session import open_target
 
     chosen = choose_stages(names)

@@ -2,7 +2,7 @@
 
 from port.files.atomic import check_writable, check_writable_folder, growing, replacing, replacing_folder
 from port.files.pointers import refuse_lfs_pointer
-from port.files.tensors import TensorWriter, read_metadata, read_tensors, write_tensors
+from port.io.tensors import TensorWriter, read_metadata, read_tensors, write_tensors
 
 __all__ = [
     "TensorWriter",

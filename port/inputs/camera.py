@@ -11,9 +11,9 @@ import numpy.typing as npt
 
 from port.config import FPS
 from port.errors import InputError
-from port.inputs.camera_files import Track, find_intrinsics, find_poses, read_track
-from port.inputs.clip import MAX_FRAMES
-from port.inputs.poses import checked_poses, sample_poses
+from port.models.lingbot.inputs.camera_files import Track, find_intrinsics, find_poses, read_track
+from port.models.lingbot.inputs.clip import MAX_FRAMES
+from port.models.lingbot.inputs.poses import checked_poses, sample_poses
 
 Axes = Literal["opencv", "opengl"]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from port.config import Settings
 from port.errors import InputError
-from port.inputs.actions import ActionPath
 from port.inputs.camera import CameraPath, read_camera
-from port.inputs.clip import Clip, check_settings, plan_clip
-from port.inputs.image import read_image
-from port.inputs.prompt import read_text
+from port.io.image import read_image
+from port.models.lingbot.inputs.actions import ActionPath
+from port.models.lingbot.inputs.clip import Clip, check_settings, plan_clip
+from port.models.lingbot.inputs.prompt import read_text
 
 _IMAGE_FILES = ("image.jpg", "image.jpeg", "image.png", "image.webp")
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 from port.errors import InputError
 from port.gpu.sizes import format_size
-from port.inputs.clip import plan_clip
-from port.models.placement import Census, Item, Kind, Placement
+from port.models.lingbot.inputs.clip import plan_clip
 from port.models.rehearsal import Run, rehearse
+from port.nn.placement import Census, Item, Kind, Placement
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from port.checkpoint import Checkpoint, Weights
-from port.checkpoint.model import DTYPES, FP8, Entry, LazyWeights, entries_of
+from port.checkpoint.weights import DTYPES, FP8, Entry, LazyWeights, entries_of
 from port.config import LATENT_CHANNELS, TEXT_ROWS, Precision, Settings
 from port.gpu import Device
 from port.gpu.dry import CompilingDevice, DryDevice
-from port.models.placement import Placement
 from port.models.simulation import ENDLESS, Networks, Simulation, Start
+from port.nn.placement import Placement
 
 
 @dataclass(frozen=True)

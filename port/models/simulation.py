@@ -9,16 +9,16 @@ import numpy.typing as npt
 from port.checkpoint import Checkpoint, Weights
 from port.config import Float, Precision, Settings, float_type
 from port.gpu import Array, Device, Tensor
-from port.models import sampler
-from port.models.attention import TextKV
-from port.models.condition import Condition
-from port.models.dit import DiT
-from port.models.loader import Loader
-from port.models.monitor import Findings, Monitor
-from port.models.placement import Placement
-from port.models.text import TextEncoder
-from port.models.vae import Decoder, Encoder
-from port.models.vae_layers import Stream
+from port.models.lingbot import sampler
+from port.models.lingbot.condition import Condition
+from port.models.lingbot.networks.attention import TextKV
+from port.models.lingbot.networks.dit import DiT
+from port.models.t5.encoder import TextEncoder
+from port.models.wan_vae.layers import Stream
+from port.models.wan_vae.vae import Decoder, Encoder
+from port.nn.loader import Loader
+from port.nn.monitor import Findings, Monitor
+from port.nn.placement import Placement
 from port.ops import camera, image
 
 ENDLESS = 2**53  # the latent frames of a live world: more than any run will reach

@@ -4,7 +4,7 @@ from typing import Literal
 
 from port.gpu import DType, Tensor
 from port.ops import gemm
-from port.ops.int8 import Operand, parts_of
+from port.ops.quantize import Operand, parts_of
 from port.ops.split import bindable_rows, ceil_div, part, pieces
 from port.ops.tiles import MatrixTile
 from port.ops.tuning import pick

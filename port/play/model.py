@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from port.errors import PortError
-from port.inputs.clip import FRAMES_PER_LATENT
+from port.models.lingbot.inputs.clip import FRAMES_PER_LATENT
 
 if TYPE_CHECKING:
-    from port.live import Live
+    from port.models.lingbot.live import Live
 
 Result = TypeVar("Result")
 Begin = Callable[[np.ndarray, str], "Live"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from port.outputs.video import Video, open_video
+from port.io.video import Video, open_video
 
 
 class _Size(NamedTuple):

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from aiohttp import web
 
-from port.outputs.interrupts import uninterrupted
+from port.io.interrupts import uninterrupted
 from port.play.access import Listener
 from port.play.model import Model
 from port.play.recorder import Recorder

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from port.config import FPS, Settings
-from port.inputs.clip import frames_for, plan_clip
-from port.inputs.image import read_image
+from port.io.image import read_image
+from port.models.lingbot.inputs.clip import frames_for, plan_clip
 from port.play.model import Begin, Model, ModelError
 from port.play.recorder import Recorder
 from port.play.steering import Steering

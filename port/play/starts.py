@@ -12,7 +12,7 @@ from port.errors import InputError
 from port.play.model import Begin
 
 if TYPE_CHECKING:
-    from port.live import Live
+    from port.models.lingbot.live import Live
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from port.config import FPS
-from port.inputs.actions import KEYS, MAX_PITCH, TURN_DEGREES, orientation, relative_moves
-from port.inputs.clip import FRAMES_PER_LATENT
+from port.models.lingbot.inputs.actions import KEYS, MAX_PITCH, TURN_DEGREES, orientation, relative_moves
+from port.models.lingbot.inputs.clip import FRAMES_PER_LATENT
 
 TAP_SECONDS = 0.15
 MAX_OWED_DEGREES = 90.0

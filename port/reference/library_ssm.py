@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from port.config import SsmConfig
-from port.reference.ssm import Mamba1Mixer, Mamba2Mixer, MixerState, selective_scan
+from port.models.mamba.reference import Mamba1Mixer, Mamba2Mixer, MixerState, selective_scan
 
 
 def scan(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from port.errors import InputError
-from port.verify import library, stages
+from port.models.lingbot import stages
+from port.verify import library
 from port.verify.stage import AnyStage, Stage
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from port.verify.limits import Limit
 from port.verify.measure import Distance, distance, error_map
+from port.verify.tolerances import Limit
 
 F16_MAX = 65504.0
 

@@ -9,10 +9,10 @@ import numpy as np
 from port.verify.dump import Call, Dump, Golden, coarsest
 from port.verify.foreign import read_foreign
 from port.verify.headroom import Headroom
-from port.verify.limits import Limit, for_bf16, nominal
 from port.verify.measure import is_integer
 from port.verify.reader import open_dump
 from port.verify.results import Report, Result, StageResult
+from port.verify.tolerances import Limit, for_bf16, nominal
 
 
 def compare(

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from port.checkpoint.model import DTYPES
-from port.verify.limits import EXACT, Limit, for_bf16, nominal
+from port.checkpoint.weights import DTYPES
 from port.verify.measure import is_integer
 from port.verify.patterns import matcher
+from port.verify.tolerances import EXACT, Limit, for_bf16, nominal
 
 FORMAT = "worldport-dump"
 VERSION = 1

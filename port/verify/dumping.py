@@ -9,12 +9,12 @@ import numpy as np
 
 from port.checkpoint import Checkpoint
 from port.config import Settings
-from port.inputs.actions import ActionPath, action_poses
-from port.inputs.noise import SeededNoise, read_noise
-from port.inputs.prompt import tokenize
 from port.inputs.scene import Scene
+from port.models.lingbot.inputs.actions import ActionPath, action_poses
+from port.models.lingbot.inputs.noise import SeededNoise, read_noise
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.stages.sample import VAE_FRAMES, Sample
 from port.verify.patterns import matcher
-from port.verify.sample import VAE_FRAMES, Sample
 from port.verify.stage import AnyStage, ModelStage, Stage
 from port.verify.writer import DumpWriter, writing_dump
 
@@ -79,9 +79,9 @@ def _record_model(
     sample = Sample.choose(checkpoint.config, clip, settings, run.blocks, run.chunks, run.steps)
     token_ids = tokenize(scene.prompt, checkpoint.tokenizer)
 
-    from port.reference.goldens import GoldenRun, Plan, choose_device
-    from port.reference.inputs import Inputs
-    from port.reference.pipeline import Reference
+    from port.models.lingbot.reference.goldens import GoldenRun, Plan, choose_device
+    from port.models.lingbot.reference.inputs import Inputs
+    from port.models.lingbot.reference.pipeline import Reference
 
     device = choose_device(run.torch_device)
     say(f"{checkpoint.name} at {clip.width}×{clip.height}, {clip.frames} frames, on {device}")

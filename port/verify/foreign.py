@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from port.checkpoint.model import DTYPES
+from port.checkpoint.weights import DTYPES
 from port.errors import InputError
 from port.files import read_tensors
 from port.verify.dump import MANIFEST, Dump, Golden, tensor_name

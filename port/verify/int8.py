@@ -7,11 +7,11 @@ how sensitive each tensor is. Only the size of one rounding differs.
 import numpy as np
 
 from port.gpu import Tensor
-from port.verify import limits
+from port.verify import tolerances as limits
 from port.verify.dump import ROOT, Golden
-from port.verify.limits import Limit, Mode, from_l2
 from port.verify.measure import Distance, is_integer
 from port.verify.patterns import matcher
+from port.verify.tolerances import Limit, Mode, from_l2
 
 # One rounding costs 0.63% of a row of 128 and 0.93% of a row of 14,000: up to 45 times f16's 0.021%. A weight that
 # f16 holds exactly adds nothing to f16's noise, which is another √2.

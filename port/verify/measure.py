@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from port.checkpoint.threads import in_parallel
-from port.verify.limits import Limit
+from port.verify.tolerances import Limit
 
 _BLOCK = 1 << 18
 _TINY = 1e-30

@@ -12,7 +12,7 @@ from port.checkpoint.threads import in_parallel
 from port.errors import GoldenError
 from port.files import read_tensors
 from port.verify.dump import FORMAT, MANIFEST, VERSION, Call, Dump, Golden, checksum
-from port.verify.limits import Limit
+from port.verify.tolerances import Limit
 
 _AGAIN = "Make it again with `port dump-goldens`."
 

@@ -17,11 +17,11 @@ from port.gpu.tensor import NUMPY
 from port.verify import exports, page, tables
 from port.verify.dump import Call, Golden
 from port.verify.headroom import Headroom
-from port.verify.limits import Mode
 from port.verify.reader import open_dump
 from port.verify.results import Report, Result, StageResult
 from port.verify.runner import judge
 from port.verify.stage import Check, Target, by_slot
+from port.verify.tolerances import Mode
 
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")

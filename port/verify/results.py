@@ -10,8 +10,8 @@ import numpy as np
 from port.verify.causes import Cause, Mismatch, explain
 from port.verify.dump import Golden
 from port.verify.headroom import Headroom
-from port.verify.limits import Limit, Mode
 from port.verify.measure import Distance, distance
+from port.verify.tolerances import Limit, Mode
 
 Verdict = Literal["pass", "FAIL", "ERROR", "skipped"]
 

@@ -5,22 +5,22 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 
-from port.checkpoint import Checkpoint, open_checkpoint
-from port.checkpoint.opening import open_seeded
+from port.checkpoint import Checkpoint
 from port.config import Precision, Settings, float_type
 from port.errors import CheckpointError, GoldenError, InputError, PortError
 from port.gpu import Device, Tensor, open_device
-from port.inputs.clip import check_settings
-from port.models.block import Block
-from port.models.loader import Loader
-from port.models.monitor import Monitor
+from port.models.lingbot.checkpoint.opening import open_checkpoint, open_seeded
+from port.models.lingbot.inputs.clip import check_settings
+from port.models.lingbot.networks.block import Block
 from port.models.simulation import Networks
+from port.nn.loader import Loader
+from port.nn.monitor import Monitor
 from port.verify import int8
 from port.verify.dump import Call, Dump, Golden
-from port.verify.limits import Limit, Mode, nominal
 from port.verify.patterns import matcher, with_contents
 from port.verify.reader import damaged
 from port.verify.stage import AnyStage, Check, ModelStage, Target
+from port.verify.tolerances import Limit, Mode, nominal
 
 
 class NotRecordedError(PortError):

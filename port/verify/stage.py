@@ -12,7 +12,7 @@ from port.config import Float, Precision
 from port.errors import GoldenError
 from port.gpu import Device, Tensor
 from port.verify.dump import Call, Dump, Golden
-from port.verify.limits import Limit, Mode
+from port.verify.tolerances import Limit, Mode
 
 if TYPE_CHECKING:
     from port.verify.session import Session

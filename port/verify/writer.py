@@ -13,7 +13,7 @@ import numpy as np
 
 from port.files import TensorWriter, replacing_folder
 from port.verify.dump import FORMAT, MANIFEST, VERSION, checksum, tensor_name
-from port.verify.limits import earned, for_video
+from port.verify.tolerances import earned, for_video
 
 _TENSORS_A_FILE = 256
 _HEADER_BYTES = 160 * _TENSORS_A_FILE

@@ -4,12 +4,12 @@ import statistics
 import pytest
 import torch
 
-from port.bench.e2e import timed_chunks
 from port.bench.pytorch import run_in_pytorch
-from port.checkpoint.synth import PRESETS, synthesize
 from port.config import Settings
-from port.reference.baselines_compiled import compile_decoder
-from port.reference.pipeline import Reference
+from port.models.lingbot.bench.e2e import timed_chunks
+from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+from port.models.lingbot.reference.baselines_compiled import compile_decoder
+from port.models.lingbot.reference.pipeline import Reference
 from tests.cli.harness import run
 
 

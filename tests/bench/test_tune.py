@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from port.bench.tune import Measured, fastest, trials
 from port.cli import main
 from port.config import DiTConfig, ModelConfig, Settings, TextConfig, VaeConfig
-from port.inputs.clip import Clip
+from port.models.lingbot.inputs.clip import Clip
 from port.ops import linear
 from port.ops.tuning import Tuning, tuning_of
 

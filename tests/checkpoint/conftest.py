@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from port.checkpoint import save_ported
-from port.checkpoint.export import save_upstream
-from port.checkpoint.synth import synthesize
+from port.models.lingbot.checkpoint.export import save_upstream
+from port.models.lingbot.checkpoint.synth import synthesize
 from tests.checkpoint.helpers import SMALL
 
 

@@ -8,10 +8,10 @@ import gguf
 import numpy as np
 from click.testing import CliRunner
 
-from port.checkpoint import open_checkpoint
 from port.cli import main
 from port.config import DiTConfig, ModelConfig, TextConfig, VaeConfig
 from port.files import read_tensors, write_tensors
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 
 ROOT = Path(__file__).parents[2]
 ORACLE = ROOT / "golden/upstream/checkpoint"

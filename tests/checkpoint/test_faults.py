@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from port.checkpoint import documents
-from port.checkpoint.model import DTYPES, FP8
 from port.checkpoint.pth import write_pth
+from port.checkpoint.weights import DTYPES, FP8
 from port.files import write_tensors
 from tests.checkpoint.helpers import (
     CONFIG,

@@ -12,12 +12,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from port.checkpoint.export import save_upstream
-from port.checkpoint.model import DTYPES, published_defaults
 from port.checkpoint.pth import write_pth
-from port.checkpoint.synth import PRESETS, synthesize
+from port.checkpoint.weights import DTYPES, published_defaults
 from port.config import Settings
 from port.files import write_tensors
+from port.models.lingbot.checkpoint.export import save_upstream
+from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
 from tests.checkpoint.helpers import (
     CONFIG,
     DIT,

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from port.checkpoint import open_checkpoint
 from port.checkpoint.upstream import SHARED_ASSETS
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 from tests.checkpoint.helpers import DIT, TEXT, TOKENIZER, VAE, assert_refused, convert, port, write_shards
 
 SMALL_RELEASE = "robbyant/lingbot-world-v2-1.3b-causal-fast"

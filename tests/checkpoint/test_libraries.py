@@ -10,7 +10,7 @@ from port.checkpoint import text_encoder_from_transformers
 from port.checkpoint.pth import to_numpy
 from port.errors import CheckpointError
 from port.files import write_tensors
-from port.reference.text import TextEncoder
+from port.models.t5.reference import TextEncoder
 from port.reference.weights import load
 from tests.checkpoint.helpers import SMALL, TEXT, TOKENIZER, VAE, assert_refused, convert, truncate, write_gguf
 

@@ -6,16 +6,15 @@ import random
 
 import pytest
 
-from port.checkpoint import open_checkpoint
 from port.checkpoint.documents import check_tokenizer
-from port.checkpoint.model import Entry
 from port.checkpoint.names import upstream_names
-from port.checkpoint.opening import read_source
 from port.checkpoint.pth import write_pth
 from port.checkpoint.sizes import dit_config, text_config, vae_config
 from port.checkpoint.tensor_files import read_files
+from port.checkpoint.weights import Entry
 from port.errors import CheckpointError
 from port.files import write_tensors
+from port.models.lingbot.checkpoint.opening import open_checkpoint, read_source
 from tests.checkpoint.helpers import CONFIG, TOKENIZER, edit_json, take_dit, write_gguf, write_shards
 
 ROUNDS = int(os.environ.get("WORLDPORT_MUTATIONS", "40"))

@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from port.checkpoint import open_checkpoint, opening, save_ported
 from port.checkpoint import ported as ported_module
-from port.checkpoint.synth import PRESETS
+from port.checkpoint import save_ported
 from port.config import Settings, SsmConfig
 from port.errors import CheckpointError
 from port.files import TensorWriter, write_tensors
+from port.models.lingbot.checkpoint import opening
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.checkpoint.synth import PRESETS
 from port.resources import cache_dir
 from tests.checkpoint.helpers import DIT, ROOT, VAE, assert_refused, convert, edit_json, port, truncate
 
@@ -149,7 +151,7 @@ def test_filling_the_cache_from_several_sides_at_once(release, clean, fills):
 
 
 def test_a_kill_while_the_cache_fills_is_cleaned_up_by_the_next_run():
-    assert python(DIES_WHILE_WRITING + "port.checkpoint.opening.open_seeded()") == 9
+    assert python(DIES_WHILE_WRITING + "port.models.lingbot.checkpoint.opening.open_seeded()") == 9
     assert list(cache_dir().glob("checkpoints/.*.partial"))
     assert opening.open_seeded().config == PRESETS["tiny"]
     assert not list(cache_dir().glob("checkpoints/.*.partial"))

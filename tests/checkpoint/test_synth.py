@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from port.checkpoint import draws, open_checkpoint
-from port.checkpoint.export import _lay_out_dit
-from port.checkpoint.model import DTYPES
-from port.checkpoint.opening import open_seeded
 from port.checkpoint.shapes import dit_shapes
-from port.checkpoint.synth import PRESETS, synthesize
+from port.checkpoint.weights import DTYPES
 from port.config import DiTConfig, ModelConfig, Settings, TextConfig, VaeConfig
-from port.inputs.prompt import tokenize
-from port.reference.pipeline import Reference
+from port.models.lingbot.checkpoint import draws
+from port.models.lingbot.checkpoint.export import _lay_out_dit
+from port.models.lingbot.checkpoint.opening import open_checkpoint, open_seeded
+from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.reference.pipeline import Reference
 from port.resources import shipped
 from tests.checkpoint.helpers import SMALL, convert, port
 

@@ -17,6 +17,6 @@ def studio(tmp_path, monkeypatch, scratch_cache):
     """A working folder with clean inputs, and the real `port generate` on a world that only records its arguments."""
     studio = Studio(tmp_path / "mes vidéos (1)")
     stand_in = types.SimpleNamespace(World=lambda *args, **options: RecordingWorld(studio, *args, **options))
-    monkeypatch.setitem(sys.modules, "port.world", stand_in)
+    monkeypatch.setitem(sys.modules, "port.models.lingbot.world", stand_in)
     monkeypatch.chdir(studio.folder)
     return studio

@@ -8,9 +8,9 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image, ImageSequence
 
-from port.checkpoint import open_checkpoint
 from port.cli import main
-from port.inputs.clip import plan_clip
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.inputs.clip import plan_clip
 
 PROMPT = "A café by the river."
 INTRINSICS = np.array([500.0, 510.0, 416.0, 240.0])

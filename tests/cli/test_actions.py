@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from port.checkpoint import open_checkpoint
-from port.inputs.actions import parse_actions
 from port.inputs.camera import read_camera
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.inputs.actions import parse_actions
 from tests.cli.harness import INTRINSICS, run
 
 

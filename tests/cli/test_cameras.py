@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from port.inputs.clip import Clip
-from port.inputs.motion import relative_poses, scaled_intrinsics
+from port.models.lingbot.inputs.clip import Clip
+from port.models.lingbot.inputs.motion import relative_poses, scaled_intrinsics
 from tests.cli.harness import INTRINSICS, POSES, run, walk
 
 MATRIX = np.array([[500, 0, 416], [0, 510, 240], [0, 0, 1]])

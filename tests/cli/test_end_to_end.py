@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from port.checkpoint.opening import open_seeded
+from port.models.lingbot.checkpoint.opening import open_seeded
 from tests.cli.harness import read_video, run
 
 pytestmark = pytest.mark.usefixtures("portable_device", "scratch_cache")
@@ -23,7 +23,7 @@ def test_generate_needs_no_inputs_and_no_torch(tmp_path):
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "port.world" in imported
+    assert "port.models.lingbot.world" in imported
     assert "torch" not in imported
     video = read_video(tmp_path / "walk.mp4")
     assert video.shape == (5, 32, 48, 3)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from port.errors import DeviceError
-from port.outputs import encoders
+from port.io import encoders
 from tests.cli.harness import picture, read_video
 
 formats = pytest.mark.parametrize("suffix", [".mp4", ".gif", ".npy"])

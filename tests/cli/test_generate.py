@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from port.checkpoint import open_checkpoint
 from port.config import Settings
-from port.inputs.image import read_image
+from port.io.image import read_image
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 from tests.checkpoint.helpers import LFS_POINTER
 from tests.cli.harness import picture, read_video, run
 

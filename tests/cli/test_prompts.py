@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from port.inputs.prompt import clean
+from port.models.lingbot.inputs.prompt import clean
 from tests.cli.harness import PROMPT
 
 SCRIPTS = "A café, 森林, лес, غابة, जंगल and 🙂.\r\nThen a quiet walk along the river.\r\n"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from port.errors import InputError
-from port.inputs.actions import absolute_poses, action_poses, parse_actions, pitch_after, relative_moves
+from port.models.lingbot.inputs.actions import absolute_poses, action_poses, parse_actions, pitch_after, relative_moves
 
 HALF = 0.5**0.5
 SIN, COS = np.sin(np.radians(8)), np.cos(np.radians(8))

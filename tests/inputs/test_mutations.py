@@ -14,12 +14,12 @@ from safetensors.numpy import save
 from port.config import Settings
 from port.errors import InputError
 from port.inputs.camera import read_camera
-from port.inputs.clip import Clip, plan_clip
-from port.inputs.image import read_image
-from port.inputs.motion import relative_poses
-from port.inputs.noise import read_noise
-from port.inputs.prompt import clean, read_text
 from port.inputs.scene import read_case
+from port.io.image import read_image
+from port.models.lingbot.inputs.clip import Clip, plan_clip
+from port.models.lingbot.inputs.motion import relative_poses
+from port.models.lingbot.inputs.noise import read_noise
+from port.models.lingbot.inputs.prompt import clean, read_text
 from tests.cli.harness import INTRINSICS, POSES, picture
 
 pytestmark = pytest.mark.filterwarnings("error")

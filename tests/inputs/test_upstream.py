@@ -8,11 +8,11 @@ import pytest
 
 from port.config import Settings
 from port.files import read_tensors
-from port.inputs import motion
-from port.inputs.clip import plan_clip
-from port.inputs.noise import read_noise
-from port.inputs.prompt import clean, tokenize
 from port.inputs.scene import read_case
+from port.models.lingbot.inputs import motion
+from port.models.lingbot.inputs.clip import plan_clip
+from port.models.lingbot.inputs.noise import read_noise
+from port.models.lingbot.inputs.prompt import clean, tokenize
 
 UPSTREAM = Path(__file__).parents[2] / "golden" / "upstream"
 TOKENIZER = UPSTREAM / "checkpoint" / "google" / "umt5-xxl" / "tokenizer.json"

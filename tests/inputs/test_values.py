@@ -9,12 +9,12 @@ from PIL import Image
 from port.config import Settings
 from port.errors import CheckpointError, InputError
 from port.inputs.camera import CameraPath, read_camera
-from port.inputs.clip import Clip
-from port.inputs.image import read_image
-from port.inputs.motion import relative_poses
-from port.inputs.noise import SeededNoise
-from port.inputs.poses import sample_poses
-from port.inputs.prompt import tokenize
+from port.io.image import read_image
+from port.models.lingbot.inputs.clip import Clip
+from port.models.lingbot.inputs.motion import relative_poses
+from port.models.lingbot.inputs.noise import SeededNoise
+from port.models.lingbot.inputs.poses import sample_poses
+from port.models.lingbot.inputs.prompt import tokenize
 from tests.cli.harness import INTRINSICS, POSES, picture
 
 

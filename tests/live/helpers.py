@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from port import Settings
-from port.inputs.saved import read_saved, write_saved
+from port.models.lingbot.saved import read_saved, write_saved
 
 CHECKPOINT = Path(__file__).parents[1] / "checkpoint" / "format-1"  # attention in block 0, an SSM in block 1
 PICTURE = np.random.default_rng(0).integers(0, 256, (16, 32, 3), np.uint8)

@@ -5,7 +5,7 @@ import pytest
 from port import World
 from port.errors import DeviceError, InputError
 from port.gpu.sizes import parse_size
-from port.inputs.saved import read_saved
+from port.models.lingbot.saved import read_saved
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, rewritten, steps
 
 

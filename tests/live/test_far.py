@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from port import World
-from port.inputs.actions import action_poses, parse_actions
-from port.inputs.clip import Clip
-from port.inputs.noise import SeededNoise
-from port.inputs.prompt import tokenize
+from port.models.lingbot.inputs.actions import action_poses, parse_actions
+from port.models.lingbot.inputs.clip import Clip
+from port.models.lingbot.inputs.noise import SeededNoise
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.reference.inputs import Inputs
+from port.models.lingbot.reference.pipeline import Reference, to_bytes
 from port.ops.rope import Positions
-from port.reference.inputs import Inputs
-from port.reference.pipeline import Reference, to_bytes
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, rewritten
 from tests.world.helpers import assert_reproduces, joined
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 from port import CameraPath, PortError
 from port.errors import InputError, NonFiniteError
-from port.inputs.actions import action_poses, parse_actions
-from port.inputs.saved import read_saved
-from port.models.dit import DiT
+from port.models.lingbot.inputs.actions import action_poses, parse_actions
+from port.models.lingbot.networks.dit import DiT
+from port.models.lingbot.saved import read_saved
 from tests.live.helpers import PICTURE, PROMPT, SEED, SETTINGS, STEPS, WALK, as_bytes, steps
 
 STILL = np.tile(np.eye(4), (2, 1, 1))
@@ -79,7 +79,7 @@ def test_what_is_left_out_comes_from_the_example(world, walk, tmp_path, monkeypa
     Image.fromarray(PICTURE).save(tmp_path / "image.png")
     (tmp_path / "prompt.txt").write_text("the example")
     np.save(tmp_path / "intrinsics.npy", [416, 240, 416, 240])
-    monkeypatch.setattr("port.world.begin", lambda networks, start, settings: starts.append(start))
+    monkeypatch.setattr("port.models.lingbot.world.begin", lambda networks, start, settings: starts.append(start))
     starts, world.checkpoint = [], dataclasses.replace(world.checkpoint, example=tmp_path, defaults=SETTINGS)
     assert world.live().prompt == "the example"
     np.testing.assert_array_equal(starts[0].picture, PICTURE)

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from port import World
 from port.errors import CheckpointError, InputError
 from port.files import TensorWriter, write_tensors
-from port.inputs.saved import FORMAT, read_saved
+from port.models.lingbot.saved import FORMAT, read_saved
 from port.ops import linear
 from port.ops.tuning import tuning_of
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, WALK, rewritten, steps
@@ -69,7 +69,7 @@ def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, gpu, tmp_pa
     monkeypatch.setattr(linear, "pick", pick)
     monkeypatch.setattr(tuning, "choices", {"a problem": "1"})
     with monkeypatch.context() as patch:
-        patch.setattr("port.world.begin", lambda *_: None)
+        patch.setattr("port.models.lingbot.world.begin", lambda *_: None)
         assert world.live(PICTURE, PROMPT, SETTINGS)._now.tiles == {"a problem": "1"}
 
     live = world.resume(rewritten(walk.saved[0], tmp_path / "tuned", tiles={"a problem": "2"}))

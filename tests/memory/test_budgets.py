@@ -8,14 +8,14 @@ import re
 import numpy as np
 import pytest
 
-from port.checkpoint import open_checkpoint
 from port.config import Settings
 from port.errors import DeviceError, InputError
 from port.gpu import open_device
 from port.gpu.sizes import parse_size
 from port.inputs.camera import CameraPath
-from port.models.placement import Kind
-from port.world import World
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.world import World
+from port.nn.placement import Kind
 from tests.cli.harness import INTRINSICS, PROMPT, picture, run, walk
 
 pytestmark = pytest.mark.portable

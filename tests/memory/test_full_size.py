@@ -6,15 +6,15 @@ import dataclasses
 import numpy as np
 import pytest
 
-from port.checkpoint.synth import PRESETS, synthesize
 from port.gpu import MatrixShape
 from port.gpu.device import Device
 from port.gpu.dry import DryDevice
-from port.models.cache import Balances, ByteCache
-from port.models.placement import Kind, Placement
+from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+from port.models.lingbot.networks.cache import Balances, ByteCache
 from port.models.planner import plan_memory
 from port.models.rehearsal import Run, rehearse
 from port.models.simulation import Start
+from port.nn.placement import Kind, Placement
 
 GIB = 1 << 30
 

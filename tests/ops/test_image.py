@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch.nn.functional as F
 
+from port.models.lingbot.reference.camera import Plucker
 from port.ops import camera, image
-from port.reference.camera import Plucker
 from tests.ops.helpers import error, exact, normal
 
 pytestmark = pytest.mark.kernels

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from port.models.cache import Balances, ByteCache
-from port.ops.int8 import balance_of, quantize, random_signs, restore
+from port.models.lingbot.networks.cache import Balances, ByteCache
 from port.ops.linear import linear
+from port.ops.quantize import balance_of, quantize, random_signs, restore
 
 pytestmark = pytest.mark.kernels
 

@@ -5,9 +5,9 @@ import av
 import numpy as np
 import pytest
 
-from port.inputs.clip import Clip
+from port.io.video import open_video
+from port.models.lingbot.inputs.clip import Clip
 from port.outputs.latents import open_latents
-from port.outputs.video import open_video
 from tests.cli.harness import read_video
 
 CLIP = Clip(48, 80, 29, 8)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from port.config import Settings
-from port.inputs.poses import sample_poses
+from port.models.lingbot.inputs.poses import sample_poses
 from port.play.access import listen
 from port.play.model import Model
 from port.play.recorder import Recorder

@@ -15,8 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from port import World
 from port.errors import NonFiniteError
-from port.inputs.image import read_image
 from port.inputs.scene import find_image, find_prompt
+from port.io.image import read_image
 from port.play.steering import TAP_SECONDS
 from tests.cli.harness import read_video
 from tests.conftest import device_for

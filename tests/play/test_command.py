@@ -22,7 +22,7 @@ from tests.play.harness import PATIENCE, png
 NEVER_ENDING_CHUNK = """
 import time
 from port.cli import main
-from port.world import World
+from port.models.lingbot.world import World
 from tests.play.harness import Panorama
 
 class Stuck(Panorama):

@@ -6,7 +6,7 @@ import pytest
 
 from port.config import Settings
 from port.errors import DeviceError, NonFiniteError
-from port.outputs import encoders
+from port.io import encoders
 from port.play.routes import MAX_UPLOAD_BYTES, TAKEN_OVER
 from tests.cli.harness import picture, read_video
 from tests.play.client import client_of

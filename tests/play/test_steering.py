@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from port.inputs.actions import action_poses, parse_actions
+from port.models.lingbot.inputs.actions import action_poses, parse_actions
 from port.play.steering import Steering
 
 

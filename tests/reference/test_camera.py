@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from port.reference import camera
+from port.models.lingbot.reference import camera
 
 
 def turning(angles):

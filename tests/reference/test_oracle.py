@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import torch
 
-from port.checkpoint import open_checkpoint
 from port.files import read_tensors
-from port.inputs.clip import plan_clip
-from port.inputs.noise import read_noise
-from port.inputs.prompt import tokenize
 from port.inputs.scene import read_case
-from port.reference import camera
-from port.reference.inputs import Inputs
-from port.reference.pipeline import Reference, to_bytes
-from port.reference.sampler import schedule
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.inputs.clip import plan_clip
+from port.models.lingbot.inputs.noise import read_noise
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.reference import camera
+from port.models.lingbot.reference.inputs import Inputs
+from port.models.lingbot.reference.pipeline import Reference, to_bytes
+from port.models.lingbot.reference.sampler import schedule
 
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"
 STAGES = read_tensors(ORACLE / "cases" / "basic" / "stages.safetensors")

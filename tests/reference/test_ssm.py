@@ -5,8 +5,8 @@ from transformers.models.mamba import modeling_mamba
 from transformers.models.mamba2 import modeling_mamba2
 
 from port.config import DiTConfig, Settings, SsmConfig
-from port.reference.dit import DiT
-from port.reference.ssm import GatedNorm, Mamba1Mixer, Mamba2Mixer
+from port.models.lingbot.reference.dit import DiT
+from port.models.mamba.reference import GatedNorm, Mamba1Mixer, Mamba2Mixer
 
 
 def seeded(module, scale=0.3):

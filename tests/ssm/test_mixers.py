@@ -6,11 +6,11 @@ from transformers.models.mamba import modeling_mamba
 from transformers.models.mamba2 import modeling_mamba2
 
 from port.config import SsmConfig
-from port.models.loader import Loader
-from port.models.ssm import Mamba1Mixer, Mamba2Mixer
+from port.models.mamba import reference
+from port.models.mamba.mixers import Mamba1Mixer, Mamba2Mixer
+from port.nn.loader import Loader
 from port.ops.ssm_mixer import gated
 from port.ops.ssm_views import View
-from port.reference import ssm as reference
 from tests.ops.helpers import error, exact, normal, upload
 from tests.reference.test_ssm import seeded
 

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from port.inputs.actions import absolute_poses, action_poses, parse_actions
-from port.reference import camera
-from port.reference.dit import DiT
+from port.models.lingbot.inputs.actions import absolute_poses, action_poses, parse_actions
+from port.models.lingbot.reference import camera
+from port.models.lingbot.reference.dit import DiT
 from training.batched_dit import STEPS, BatchedDit, to_tokens
 from training.batched_vae import BatchedVae
 from training.design import CHUNK, FOCAL, HEIGHT, MODEL, SETTINGS, WIDTH

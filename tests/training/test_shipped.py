@@ -1,6 +1,6 @@
 """The built-in checkpoint's limits. scripts/test-wheel.sh and the browser's tests run it."""
 
-from port.checkpoint import open_checkpoint
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 from port.resources import shipped
 from training.design import MODEL, SETTINGS
 from training.evaluation import count_operations

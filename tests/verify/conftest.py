@@ -1,6 +1,7 @@
 import pytest
 
-from port.verify import sample, session
+from port.models.lingbot.stages import sample
+from port.verify import session
 from tests.conftest import device_for
 from tests.verify.helpers import MODEL_STAGES, port
 

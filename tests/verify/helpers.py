@@ -6,9 +6,9 @@ from click.testing import CliRunner
 from torch import nn
 
 from port.cli import main
+from port.models.lingbot.stages import CHAINS, PARTS
 from port.verify.recording import record
 from port.verify.stage import ModelStage
-from port.verify.stages import CHAINS, PARTS
 
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"
 MODEL_STAGES = [stage.name for stage in (*PARTS, *CHAINS) if isinstance(stage, ModelStage)]

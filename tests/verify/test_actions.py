@@ -1,6 +1,6 @@
 import numpy as np
 
-from port.inputs.actions import action_poses, parse_actions
+from port.models.lingbot.inputs.actions import action_poses, parse_actions
 from port.verify.reader import open_dump
 from tests.live.helpers import CHECKPOINT
 from tests.verify.helpers import ORACLE, port, report

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from port.checkpoint import open_checkpoint
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 from port.verify.catalogue import select_stages
 from port.verify.reader import open_dump
 from port.verify.session import open_session

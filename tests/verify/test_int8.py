@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from port.errors import InputError
-from port.ops.int8 import quantize, restore
+from port.models.lingbot.selftest import int8_faults, model, trials
+from port.ops.quantize import quantize, restore
 from port.verify import int8
 from port.verify.dump import Golden
-from port.verify.limits import Limit
 from port.verify.measure import distance
 from port.verify.replay import Replay
 from port.verify.runner import verify
-from port.verify.selftest import int8_faults, model, trials
 from port.verify.session import Session
 from port.verify.stage import Check, ModelStage, Target
+from port.verify.tolerances import Limit
 from tests.verify.helpers import port, report
 
 pytestmark = pytest.mark.portable

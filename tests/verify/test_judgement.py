@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from port.verify.causes import Mismatch, explain
-from port.verify.limits import earned, nominal
 from port.verify.measure import distance
+from port.verify.tolerances import earned, nominal
 
 LIMIT = nominal("f16")
 RNG = np.random.default_rng(0)

@@ -5,9 +5,9 @@ from torch import nn
 
 from port.errors import GoldenError
 from port.verify.headroom import Headroom
-from port.verify.limits import nominal
 from port.verify.reader import open_dump
 from port.verify.recording import record
+from port.verify.tolerances import nominal
 from tests.verify.helpers import Toy, record_toy
 
 

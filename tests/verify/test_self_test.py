@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from port.gpu.dry import DryDevice
-from port.models.cache import KVCache
+from port.models.lingbot.networks.cache import KVCache
+from port.models.lingbot.selftest import model, trials
 from port.ops import camera
-from port.verify.selftest import model, trials
 from port.verify.selftest.planting import InKernel, InLogic, InWeights
 from port.verify.stage import Target
 from tests.verify.helpers import port, report

@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from port.checkpoint import open_checkpoint, save_ported
+from port.checkpoint import save_ported
 from port.config import Settings
 from port.files import read_tensors
-from port.models import cache, layers, vae_layers
-from port.reference.pipeline import Reference
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.networks import cache
+from port.models.lingbot.reference.pipeline import Reference
+from port.models.wan_vae import layers as vae_layers
+from port.nn import layers
 from port.verify import session
 from port.verify.reader import open_dump
 from port.verify.recording import record

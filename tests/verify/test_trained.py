@@ -12,9 +12,9 @@ from huggingface_hub import snapshot_download
 
 import port
 from port.checkpoint import text_encoder_from_transformers
-from port.inputs.prompt import tokenize
-from port.models.loader import Loader
-from port.models.text import TextBlock, TextEncoder
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.t5.encoder import TextBlock, TextEncoder
+from port.nn.loader import Loader
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dinov2.py"
 PROMPT = "Translate to German: a dirt road runs between green hills, and the camera follows it toward a low sun."

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from port import Settings
-from port.checkpoint.synth import PRESETS, synthesize
 from port.gpu.dry import CompilingDevice
-from port.models.placement import Placement
+from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
 from port.models.rehearsal import Run, _act, compile_ahead
 from port.models.simulation import Networks, Start
+from port.nn.placement import Placement
 
 
 @pytest.mark.parametrize(("precision", "ssm_blocks"), [("f16", ()), ("f16", (0, 1)), ("int8", (3,))])

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 from safetensors.numpy import load_file
 
-from port import world
 from port.cli import main
+from port.models.lingbot import world
 from tests.world.helpers import assert_reproduces
 
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"

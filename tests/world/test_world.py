@@ -8,16 +8,16 @@ import pytest
 import torch
 
 from port import CameraPath, Settings, World
-from port.checkpoint import export
-from port.checkpoint.synth import synthesize
 from port.config import DiTConfig, ModelConfig, SsmConfig, TextConfig, VaeConfig
 from port.errors import InputError, NonFiniteError
 from port.gpu import shaders
-from port.inputs.noise import SeededNoise
-from port.inputs.prompt import tokenize
 from port.inputs.scene import Scene
-from port.reference.inputs import Inputs
-from port.reference.pipeline import Reference, to_bytes
+from port.models.lingbot.checkpoint import export
+from port.models.lingbot.checkpoint.synth import synthesize
+from port.models.lingbot.inputs.noise import SeededNoise
+from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.reference.inputs import Inputs
+from port.models.lingbot.reference.pipeline import Reference, to_bytes
 from tests.world.helpers import assert_reproduces, joined
 
 TEXT = TextConfig(vocab=400, dim=24, heads=3, head_dim=16, ffn_dim=40, layers=1)

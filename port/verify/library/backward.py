@@ -7,8 +7,8 @@ import numpy as np
 from port.gpu import Tensor
 from port.ops.backward import LinearGradients, linear_backward, relu_backward
 from port.verify.library.draws import layer, normal
-from port.verify.limits import EXACT
 from port.verify.stage import Case, Stage, Target
+from port.verify.tolerances import EXACT
 
 Shape = tuple[int, ...]
 

@@ -8,8 +8,8 @@ from port.gpu import Tensor
 from port.ops.conv2d import Filter, Geometry, Strategy, conv2d
 from port.ops.elementwise import permute
 from port.verify.library.draws import layer, normal
-from port.verify.limits import Limit
 from port.verify.stage import Case, Stage, Target
+from port.verify.tolerances import Limit
 
 
 class Problem(NamedTuple):

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from port.gpu import Tensor
-from port.models.loader import Loader
-from port.models.ssm import Mamba1Mixer, Mamba2Mixer, MixerState
+from port.models.mamba.mixers import Mamba1Mixer, Mamba2Mixer, MixerState
+from port.nn.loader import Loader
 from port.ops.ssm import selective_scan
 from port.ops.ssm_matrix import MatrixScanTile
 from port.ops.ssm_tiles import Lowering, ScanTile
 from port.ops.ssm_views import View
 from port.verify.library.draws import layer, normal
-from port.verify.limits import EXACT
 from port.verify.stage import Case, Stage, Target
+from port.verify.tolerances import EXACT
 
 INDICES = [2, 0]
 _POOL, _GROUPS = 3, 2

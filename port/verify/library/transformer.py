@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from port.gpu import Tensor
-from port.models.loader import Loader
-from port.models.transformer import TransformerBlock, weight_shapes
+from port.nn.loader import Loader
+from port.nn.transformer import TransformerBlock, weight_shapes
 from port.ops.linear import linear
 from port.verify.library.draws import layer, normal
 from port.verify.stage import Case, Stage, Target
