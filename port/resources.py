@@ -1,5 +1,6 @@
 """Finds shipped files and the cache, in a checkout and in an installed wheel alike."""
 
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -18,3 +19,10 @@ def shipped(relative: str) -> Path:
 def cache_dir() -> Path:
     """Where converted checkpoints and tuning results are kept. `WORLDPORT_CACHE` moves it."""
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("worldport"))
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

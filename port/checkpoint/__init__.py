@@ -1,7 +1,5 @@
-"""Weights on disk: upstream's forms, the ported format and synthetic checkpoints."""
+"""Weights on disk, of any model: tensor files, folders and the Hub, and the ported format."""
 
-from port.checkpoint.foreign import text_encoder_from_transformers
-from port.checkpoint.ported import save_ported
-from port.checkpoint.weights import Checkpoint, Weights
+from port.checkpoint.weights import Weights
 
-__all__ = ["Checkpoint", "Weights", "save_ported", "text_encoder_from_transformers"]
+__all__ = ["Weights"]

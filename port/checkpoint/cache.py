@@ -1,8 +1,6 @@
 """Folders in the cache that are made once, by one process at a time, and made again if stale or damaged."""
 
-import hashlib
 import logging
-import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -11,6 +9,8 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from port.errors import CheckpointError
+from port.io.atomic import make_folder_ready
+from port.io.scratch import scratch_in, sweep
 from port.resources import cache_dir
 
 Contents = TypeVar("Contents")
@@ -20,13 +20,14 @@ _STAMP = "stamp"
 _log = logging.getLogger(__name__)
 
 
-def key_of(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+def is_cached(slot: str) -> bool:
+    return (_folder(slot) / _STAMP).is_file()
 
 
 def cached(slot: str, stamp: str, fill: Callable[[Path], object], read: Callable[[Path], Contents]) -> Contents:
     """`read` of the folder `slot`, after `fill` has made it unless it is there, bears `stamp` and can be read."""
-    folder = cache_dir() / "checkpoints" / slot
+    folder = _folder(slot)
+    sweep(folder.parent)
     with suppress(CheckpointError, OSError):
         return _read_fresh(folder, stamp, read)
     with _locked(folder):
@@ -34,6 +35,10 @@ def cached(slot: str, stamp: str, fill: Callable[[Path], object], read: Callable
             return _read_fresh(folder, stamp, read)  # another process made it while we waited
         _refill(folder, stamp, fill)
         return read(folder)
+
+
+def _folder(slot: str) -> Path:
+    return cache_dir() / "checkpoints" / slot
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:
@@ -57,13 +62,12 @@ def _read_fresh(folder: Path, stamp: str, read: Callable[[Path], Contents]) -> C
 
 
 def _refill(folder: Path, stamp: str, fill: Callable[[Path], object]) -> None:
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
-    partial.mkdir()
-    try:
-        fill(partial)
-        (partial / _STAMP).write_bytes(stamp.encode())
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with scratch_in(folder.parent) as scratch:
+        new = scratch / "new"
+        new.mkdir()
+        fill(new)
+        (new / _STAMP).write_bytes(stamp.encode())
+        make_folder_ready(new, folder)
+        if folder.exists():
+            folder.rename(scratch / "old")  # at once, so that nobody reads half of it
+        new.rename(folder)

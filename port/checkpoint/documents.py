@@ -1,24 +1,25 @@
-"""Reads the small files of a checkpoint: JSON documents, the values in them, and the tokenizer."""
+"""Reads the JSON documents of a checkpoint, and checks the values in them."""
 
 import json
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from port.config import SsmConfig
+from pydantic import BaseModel, ValidationError
+
 from port.errors import CheckpointError
-from port.files import refuse_lfs_pointer
+from port.io import check_input
+
+Model = TypeVar("Model", bound=BaseModel)
 
 MOST_JSON_BYTES = 100_000_000
-_MOST_SSM_SIZE = 65536
 
 
 def require_content(path: Path) -> None:
     """Refuses a file that is missing, empty or only a Git LFS pointer."""
     if not path.is_file():
-        raise CheckpointError(f"{path} is missing. Download or copy the checkpoint again.")
+        raise CheckpointError(f"{path} is missing, so the checkpoint is incomplete. Download or copy that file too.")
     try:
-        refuse_lfs_pointer(path, CheckpointError)
+        check_input(path, CheckpointError)
     except OSError as error:
         raise CheckpointError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
     if not path.stat().st_size:
@@ -38,26 +39,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def parse_ssm(value: object, path: Path) -> SsmConfig | None:
-    if value is None:
-        return None
-    names = [field.name for field in fields(SsmConfig)]
-    sizes = value if isinstance(value, dict) else {}
-    if set(sizes) == set(names) and all(type(size) is int and 0 < size <= _MOST_SSM_SIZE for size in sizes.values()):
-        return SsmConfig(**sizes)
-    raise CheckpointError(f'{path}: "ssm" must give exactly {", ".join(names)}, as positive whole numbers. Correct it.')
-
-
-def check_tokenizer(path: Path, vocab: int) -> None:
-    """Requires a tokenizer that loads and whose every id has a row in the text encoder's embedding."""
-    from tokenizers import Tokenizer
-
-    require_content(path)
+def validated(model: type[Model], document: object, where: object, advice: str) -> Model:
+    """The document as `model`, or an error that names its first wrong key."""
     try:
-        ids = 1 + max(Tokenizer.from_file(str(path)).get_vocab().values())
-    except Exception as error:  # the library raises nothing narrower
-        raise CheckpointError(f"{path} is damaged or not a tokenizer ({error}). Download it again.") from error
-    if ids > vocab:
-        raise CheckpointError(
-            f"{path} has {ids} tokens, but the text encoder knows {vocab}. Use the tokenizer that came with it."
-        )
+        return model.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise CheckpointError(f'{where}: "{key}" is missing or invalid ({first["msg"]}). {advice}') from error

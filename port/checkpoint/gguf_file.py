@@ -1,19 +1,21 @@
 """Reads GGUF files through the `gguf` package. Quantised tensors become f16; the others keep their type."""
 
-from functools import partial
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from port.checkpoint.weights import DTYPES, Entries, Entry, Shape
+from port.checkpoint.weights import Entries, Entry, Shape
+from port.dtypes import FLOATS
 from port.errors import CheckpointError
 
 if TYPE_CHECKING:
-    from gguf import ReaderTensor
+    from gguf import GGUFReader, ReaderTensor
 
 _STEP_VALUES = 1 << 20  # dequantised at once: the library works in f32, and the embedding has 10⁹ values
-_MOST_READS = 1 << 22  # of header values; umT5's vocabulary takes a quarter of them
+_MOST_READS = 1 << 22  # of header values; a vocabulary of 256,000 takes a quarter of them
 
 
 def read_gguf(path: Path) -> Entries:
@@ -36,20 +38,31 @@ def read_gguf(path: Path) -> Entries:
     try:
         reader = BoundedReader(path)
         if reader.byte_order != "I":
-            raise ValueError("its byte order is not this computer's")
-        return {tensor.name: _entry(tensor, path) for tensor in reader.tensors}
+            raise CheckpointError(f"{path} is a GGUF file for computers of the other byte order. Use a usual one.")
+        return {tensor.name: _entry(tensor, reader, path) for tensor in reader.tensors}
     except (ValueError, LookupError, ArithmeticError, TypeError, RecursionError) as error:
+        if "GGMLQuantizationType" in str(error):
+            raise CheckpointError(
+                f"{path} uses a quantisation that this gguf package does not know ({error}). Use a Q8_0 or F16 file."
+            ) from error
         raise CheckpointError(
             f"{path} is truncated, damaged or not a GGUF file ({error}). Download it again."
         ) from error
 
 
-def _entry(tensor: "ReaderTensor", path: Path) -> Entry:
-    shape = tuple(int(size) for size in reversed(tensor.shape))
-    dtype = DTYPES.get(tensor.tensor_type.name.lower())
-    if dtype:
-        return Entry.of(np.asarray(tensor.data).view(dtype).reshape(shape), path)
-    return Entry(shape, DTYPES["f16"], partial(_dequantize, tensor, shape, path), str(path))
+def _entry(tensor: "ReaderTensor", reader: "GGUFReader", path: Path) -> Entry:
+    stored = tuple(int(size) for size in reversed(tensor.shape))
+    shape = _original_shape(tensor, reader) or stored
+    if dtype := FLOATS.get(tensor.tensor_type.name.lower()):
+        return replace(Entry.of(np.asarray(tensor.data).view(dtype).reshape(shape), path), ggml=True)
+    return Entry(shape, FLOATS["f16"], lambda: _dequantize(tensor, stored, path).reshape(shape), str(path), ggml=True)
+
+
+def _original_shape(tensor: "ReaderTensor", reader: "GGUFReader") -> Shape | None:
+    """ComfyUI's converter reshapes a tensor to fit whole blocks of the quantisation, and notes what it was."""
+    note = reader.get_field(f"comfy.gguf.orig_shape.{tensor.name}")
+    shape = tuple(int(size) for size in note.contents()) if note else None
+    return shape if shape and min(shape) > 0 and math.prod(shape) == tensor.n_elements else None
 
 
 def _dequantize(tensor: "ReaderTensor", shape: Shape, path: Path) -> np.ndarray:

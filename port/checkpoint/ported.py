@@ -1,118 +1,101 @@
-"""The ported format: safetensors shards under upstream's names, a tokenizer and a manifest."""
+"""The ported format: each component's safetensors shards, a tokenizer, a manifest, and perhaps an example."""
 
-import hashlib
 import json
-import re
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from port.checkpoint.digest import digest, fingerprint
-from port.checkpoint.documents import parse_ssm, require_content
-from port.checkpoint.fp8 import join_scales, part_scales
-from port.checkpoint.manifest import FORMAT, MANIFEST, REMAKE, Manifest, read_manifest, write_manifest
+from port.checkpoint.components import Components, Networks
+from port.checkpoint.digest import fingerprint
+from port.checkpoint.documents import require_content
+from port.checkpoint.fp8 import part_scales
+from port.checkpoint.integrity import check_intact, fingerprint_of
+from port.checkpoint.manifest import FORMAT, MANIFEST, REMAKE, VERSION, Manifest, read_manifest, write_manifest
 from port.checkpoint.shards import Progress, cut, write_shards
-from port.checkpoint.sizes import dit_config, text_config, vae_config
-from port.checkpoint.tensor_files import inside, read_files
-from port.checkpoint.threads import in_parallel
-from port.checkpoint.weights import Checkpoint, Entries, LazyWeights, entries_of, size_of
-from port.config import ModelConfig
-from port.errors import CheckpointError, InputError
-from port.files import check_writable_folder, replacing_folder
+from port.checkpoint.tensor_files import inside, joined, read_file
+from port.checkpoint.weights import entries_of
+from port.errors import CheckpointError
+from port.io.checksums import file_checksum
 
 TOKENIZER = "tokenizer.json"
 EXAMPLE = "example"
 
-_OUR_FILES = r"(dit|text|vae)-\d+-of-\d+\.safetensors|manifest\.json|tokenizer\.json|example|stamp|\.DS_Store"
-_ALWAYS_HASHED_BYTES = 1 << 28  # a checkpoint this small is hashed each time it is opened
+
+@dataclass(frozen=True)
+class Ported:
+    """What a ported checkpoint holds, of whatever model."""
+
+    name: str
+    networks: Networks
+    defaults: dict[str, Any]
+    tokenizer: Path
+    example: Path | None
+    fingerprint: str = ""  # worked out on writing
 
 
 def is_ported(folder: Path) -> bool:
     """Whether this is a ported checkpoint, be it damaged. Other tools write a manifest.json too."""
     manifest = folder / MANIFEST
-    return any(folder.glob("dit-00001-of-*.safetensors")) or (
-        manifest.is_file() and FORMAT.encode() in manifest.read_bytes()
-    )
+    return manifest.is_file() and FORMAT.encode() in manifest.read_bytes()
 
 
-def check_output(output: Path) -> None:
-    """Only an empty folder, or a ported checkpoint with nothing else in it, may be replaced."""
-    names = sorted(path.name for path in output.iterdir()) if output.is_dir() else []
-    foreign = [name for name in names if not (re.fullmatch(_OUR_FILES, name) and is_ported(output))]
-    if foreign:
-        raise InputError(
-            f"Will not replace {output}: {foreign[0]} is not part of a ported checkpoint and would be lost. "
-            "Choose an empty or new folder."
-        )
-    check_writable_folder(output, MANIFEST)
-
-
-def save_ported(checkpoint: Checkpoint, output: Path, progress: Progress | None = None) -> Checkpoint:
-    """Writes a ported checkpoint, which appears whole or not at all, and returns it opened."""
-    check_output(output)
-    with replacing_folder(output, MANIFEST, ["*-?????-of-?????.safetensors", EXAMPLE]) as folder:
-        fill_ported(checkpoint, folder, progress)
-    return read_ported(output)
-
-
-def fill_ported(checkpoint: Checkpoint, folder: Path, progress: Progress | None = None) -> None:
+def write_ported(ported: Ported, folder: Path, progress: Progress | None = None) -> None:
     """Writes into an empty folder. The manifest comes last, so an unfinished folder never opens."""
-    stored = {part: part_scales(entries_of(weights, checkpoint.name)) for part, weights in checkpoint.parts.items()}
-    shards = {part: cut(entries, part) for part, entries in stored.items()}
-    written = write_shards(folder, {file: shard for part in shards.values() for file, shard in part.items()}, progress)
-    digests = {f"{part}/{name}": sha for part in shards for file in shards[part] for name, sha in written[file].items()}
-    shutil.copyfile(checkpoint.tokenizer, folder / TOKENIZER)
-    if checkpoint.example:
-        shutil.copytree(checkpoint.example, folder / EXAMPLE)
+    networks = ported.networks
+    shards = {part: cut(part_scales(entries_of(networks[part].weights, ported.name)), part) for part in networks}
+    digests = write_shards(folder, {file: shard for part in shards.values() for file, shard in part.items()}, progress)
+    shutil.copyfile(ported.tokenizer, folder / TOKENIZER)
+    if ported.example:
+        shutil.copytree(ported.example, folder / EXAMPLE)
+    files = {part: list(shards[part]) for part in networks}
     manifest = Manifest(
-        name=checkpoint.name,
-        fingerprint=fingerprint(digests),
+        format=FORMAT,
+        version=VERSION,
+        name=ported.name,
+        fingerprint=fingerprint_of(files, digests, [part for part in networks if networks[part].component.optional]),
         tokenizer_sha256=_sha256(folder / TOKENIZER),
-        config=asdict(checkpoint.config),
-        defaults=checkpoint.defaults,
-        files={part: list(files) for part, files in shards.items()},
+        components={part: network.component.kind for part, network in networks.items()},
+        config={part: asdict(network.config) for part, network in networks.items()},
+        defaults=ported.defaults,
+        files=files,
+        hashes={file: fingerprint(digests[file]) for file in sorted(digests)},
     )
     write_manifest(folder, manifest)
 
 
-def read_ported(folder: Path, *, rehash: bool = False) -> Checkpoint:
-    """Opens a ported checkpoint and checks its structure. `rehash` reads even a large one through, to check it."""
-    manifest = read_manifest(folder)
-    path = folder / MANIFEST
-    stored = {part: read_files([folder / inside(n, path) for n in names]) for part, names in manifest.files.items()}
-    dit, text, vae = (join_scales(stored[part]) for part in ("dit", "text", "vae"))
-    config = ModelConfig(
-        dit_config(dit, folder, parse_ssm(manifest.config["dit"].get("ssm"), path)),
-        text_config(text, folder, manifest.config["text"].get("shared_positions") is True),
-        vae_config(vae, folder),
-    )
-    if json.loads(json.dumps(asdict(config))) != manifest.config:
-        raise CheckpointError(f"{path} is damaged or stale: its sizes are not those of the weights. {REMAKE}")
+def read_ported(folder: Path, components: Components, *, recheck: bool = False) -> Ported:
+    """Opens and checks a checkpoint that is made of these components. `recheck` trusts no earlier check."""
+    manifest, path = read_manifest(folder), folder / MANIFEST
+    _require_components(manifest, components, path)
+    shards = {file: read_file(folder / inside(file, path)) for files in manifest.files.values() for file in files}
+    check_intact(folder, manifest, shards, [part for part in components if components[part].optional], recheck)
     if _sha256(folder / TOKENIZER) != manifest.tokenizer_sha256:
         raise CheckpointError(f"{folder / TOKENIZER} is damaged: it does not match the manifest's hash. {REMAKE}")
-    if rehash or sum(map(size_of, stored.values())) <= _ALWAYS_HASHED_BYTES:
-        _check_fingerprint(folder, {"dit": dit, "text": text, "vae": vae}, manifest.fingerprint)
-    return Checkpoint(
-        name=manifest.name,
-        config=config,
-        defaults=manifest.defaults,
-        dit=LazyWeights(dit),
-        text=LazyWeights(text),
-        vae=LazyWeights(vae),
-        tokenizer=folder / TOKENIZER,
-        fingerprint=manifest.fingerprint,
-        example=folder / EXAMPLE if (folder / EXAMPLE).is_dir() else None,
-    )
+    networks = {
+        part: components[part].read(joined(shards[file] for file in files), path, manifest.config.get(part))
+        for part, files in manifest.files.items()
+    }
+    sizes = {part: asdict(network.config) for part, network in networks.items()}
+    if json.loads(json.dumps(sizes)) != manifest.config:
+        raise CheckpointError(f"{path} is damaged or stale: its sizes are not those of the weights. {REMAKE}")
+    example = folder / EXAMPLE if (folder / EXAMPLE).is_dir() else None
+    return Ported(manifest.name, networks, manifest.defaults, folder / TOKENIZER, example, manifest.fingerprint)
 
 
-def _check_fingerprint(folder: Path, parts: dict[str, Entries], expected: str) -> None:
-    entries = {f"{part}/{name}": entry for part in parts for name, entry in part_scales(parts[part]).items()}
-    names = list(entries)
-    digests = in_parallel(lambda name: digest(name, entries[name].load(), entries[name].origin), names)
-    if fingerprint(dict(zip(names, digests, strict=True))) != expected:
-        raise CheckpointError(f"{folder} is damaged: its weights do not match the hash in {MANIFEST}. {REMAKE}")
+def _require_components(manifest: Manifest, components: Components, path: Path) -> None:
+    for part in manifest.files:
+        kind = manifest.components.get(part)
+        if part not in components or kind not in (None, components[part].kind):
+            raise CheckpointError(
+                f"{path} has the component {part!r} of kind {kind!r}, which this worldport does not know. "
+                "Upgrade worldport, or convert the original again."
+            )
+    for part, component in components.items():
+        if part not in manifest.files and not component.optional:
+            raise CheckpointError(f"{path} is damaged: it lists no {component.title}. {REMAKE}")
 
 
 def _sha256(path: Path) -> str:
     require_content(path)
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return file_checksum(path)

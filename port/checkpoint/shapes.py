@@ -1,161 +1,102 @@
-"""Every tensor's name and shape, given the model's sizes. Synthesis and validation both read these tables."""
+"""Tables of tensor names and shapes: building them, reading sizes off tensors, and checking tensors against them."""
 
-from port.checkpoint.weights import Shape
-from port.config import LATENT_CHANNELS, DiTConfig, ModelConfig, SsmConfig, TextConfig, VaeConfig
+import math
+import re
+from collections import Counter
+from dataclasses import replace
+
+from port.checkpoint.weights import Entries, Entry, Shape
+from port.dtypes import FLOATS, FP8
+from port.errors import CheckpointError
 
 Shapes = dict[str, Shape]
 
-INPUT_CHANNELS = 36
-RAY_FEATURES = 1536
-TIME_FEATURES = 256
-POSITION_BUCKETS = 32
+OTHER_NETWORK = "It is another network, or only a part of this one. Use the original release."
+_MOST_BLOCKS = 1024
 
 
-def model_shapes(config: ModelConfig) -> dict[str, Shapes]:
-    return {"dit": dit_shapes(config.dit), "text": text_shapes(config.text), "vae": vae_shapes(config.vae)}
-
-
-def dit_shapes(config: DiTConfig) -> Shapes:
-    dim = config.dim
-    shapes = {
-        **_layer("patch_embedding", dim, INPUT_CHANNELS, 1, 2, 2),
-        **_layer("patch_embedding_wancamctrl", dim, RAY_FEATURES),
-        **_layer("c2ws_hidden_states_layer1", dim, dim),
-        **_layer("c2ws_hidden_states_layer2", dim, dim),
-        **_layer("text_embedding.0", dim, config.text_dim),
-        **_layer("text_embedding.2", dim, dim),
-        **_layer("time_embedding.0", dim, TIME_FEATURES),
-        **_layer("time_embedding.2", dim, dim),
-        **_layer("time_projection.1", 6 * dim, dim),
-    }
-    for index in range(config.layers):
-        shapes |= _under(f"blocks.{index}", _dit_block(config, config.ssm if index in config.ssm_blocks else None))
-    return shapes | {"head.modulation": (1, 2, dim)} | _layer("head.head", 4 * LATENT_CHANNELS, dim)
-
-
-def _dit_block(config: DiTConfig, ssm: SsmConfig | None) -> Shapes:
-    dim = config.dim
-    return {
-        "modulation": (1, 6, dim),
-        **(_under("ssm", _mixer(dim, ssm)) if ssm else _under("self_attn", _attention(dim))),
-        "norm3.weight": (dim,),
-        "norm3.bias": (dim,),
-        **_under("cross_attn", _attention(dim)),
-        **_layer("ffn.0", config.ffn_dim, dim),
-        **_layer("ffn.2", dim, config.ffn_dim),
-        **_layer("cam_injector_layer1", dim, dim),
-        **_layer("cam_injector_layer2", dim, dim),
-        **_layer("cam_scale_layer", dim, dim),
-        **_layer("cam_shift_layer", dim, dim),
-    }
-
-
-def _attention(dim: int) -> Shapes:
-    projections = {name: shape for letter in "qkvo" for name, shape in _layer(letter, dim, dim).items()}
-    return projections | {"norm_q.weight": (dim,), "norm_k.weight": (dim,)}
-
-
-def _mixer(dim: int, ssm: SsmConfig) -> Shapes:
-    inner = ssm.expand * dim
-    heads = inner // ssm.head_dim
-    convolved = inner + 2 * ssm.groups * ssm.state
-    return {
-        "in_proj.weight": (inner + convolved + heads, dim),
-        **_layer("conv1d", convolved, 1, ssm.conv),
-        "dt_bias": (heads,),
-        "A_log": (heads,),
-        "D": (heads,),
-        "norm.weight": (inner,),
-        "out_proj.weight": (dim, inner),
-    }
-
-
-def text_shapes(config: TextConfig) -> Shapes:
-    dim, inner = config.dim, config.heads * config.head_dim
-    shapes: Shapes = {"token_embedding.weight": (config.vocab, dim)}
-    for index in range(config.layers):
-        block: Shapes = {
-            "norm1.weight": (dim,),
-            **{f"attn.{letter}.weight": (inner, dim) for letter in "qkv"},
-            "attn.o.weight": (dim, inner),
-            "norm2.weight": (dim,),
-            "ffn.gate.0.weight": (config.ffn_dim, dim),
-            "ffn.fc1.weight": (config.ffn_dim, dim),
-            "ffn.fc2.weight": (dim, config.ffn_dim),
-        }
-        if index == 0 or not config.shared_positions:
-            block["pos_embedding.embedding.weight"] = (POSITION_BUCKETS, config.heads)
-        shapes |= _under(f"blocks.{index}", block)
-    return shapes | {"norm.weight": (dim,)}
-
-
-def vae_shapes(config: VaeConfig) -> Shapes:
-    return {
-        **_under("encoder", _encoder(config.dim)),
-        **_layer("conv1", 2 * LATENT_CHANNELS, 2 * LATENT_CHANNELS, 1, 1, 1),
-        **_layer("conv2", LATENT_CHANNELS, LATENT_CHANNELS, 1, 1, 1),
-        **_under("decoder", _decoder(config.dim)),
-    }
-
-
-def _encoder(d: int) -> Shapes:
-    layers = [
-        *(_res(d, d), _res(d, d), _resample(d, d)),
-        *(_res(d, 2 * d), _res(2 * d, 2 * d), _resample(2 * d, 2 * d, time=2 * d)),
-        *(_res(2 * d, 4 * d), _res(4 * d, 4 * d), _resample(4 * d, 4 * d, time=4 * d)),
-        *(_res(4 * d, 4 * d), _res(4 * d, 4 * d)),
-    ]
-    stem = _layer("conv1", d, 3, 3, 3, 3)
-    return stem | _sequence("downsamples", layers) | _middle(4 * d) | _head(4 * d, 2 * LATENT_CHANNELS)
-
-
-def _decoder(d: int) -> Shapes:
-    wide = _res(4 * d, 4 * d)
-    layers = [
-        *(wide, wide, wide, _resample(4 * d, 2 * d, time=8 * d)),
-        *(_res(2 * d, 4 * d), wide, wide, _resample(4 * d, 2 * d, time=8 * d)),
-        *[_res(2 * d, 2 * d)] * 3,
-        _resample(2 * d, d),
-        *[_res(d, d)] * 3,
-    ]
-    stem = _layer("conv1", 4 * d, LATENT_CHANNELS, 3, 3, 3)
-    return stem | _middle(4 * d) | _sequence("upsamples", layers) | _head(d, 3)
-
-
-def _res(inputs: int, outputs: int) -> Shapes:
-    return {
-        "residual.0.gamma": (inputs, 1, 1, 1),
-        **_layer("residual.2", outputs, inputs, 3, 3, 3),
-        "residual.3.gamma": (outputs, 1, 1, 1),
-        **_layer("residual.6", outputs, outputs, 3, 3, 3),
-        **(_layer("shortcut", outputs, inputs, 1, 1, 1) if inputs != outputs else {}),
-    }
-
-
-def _resample(inputs: int, outputs: int, time: int = 0) -> Shapes:
-    return _layer("resample.1", outputs, inputs, 3, 3) | (_layer("time_conv", time, inputs, 3, 1, 1) if time else {})
-
-
-def _middle(width: int) -> Shapes:
-    attention: Shapes = {
-        "norm.gamma": (width, 1, 1),
-        **_layer("to_qkv", 3 * width, width, 1, 1),
-        **_layer("proj", width, width, 1, 1),
-    }
-    return _sequence("middle", [_res(width, width), attention, _res(width, width)])
-
-
-def _head(inputs: int, outputs: int) -> Shapes:
-    return {"head.0.gamma": (inputs, 1, 1, 1), **_layer("head.2", outputs, inputs, 3, 3, 3)}
-
-
-def _layer(name: str, *weight: int) -> Shapes:
+def layer(name: str, *weight: int) -> Shapes:
     return {f"{name}.weight": weight, f"{name}.bias": weight[:1]}
 
 
-def _under(prefix: str, shapes: Shapes) -> Shapes:
+def under(prefix: str, shapes: Shapes) -> Shapes:
     return {f"{prefix}.{name}": shape for name, shape in shapes.items()}
 
 
-def _sequence(prefix: str, layers: list[Shapes]) -> Shapes:
-    return {f"{prefix}.{index}.{name}": shape for index, layer in enumerate(layers) for name, shape in layer.items()}
+def sequence(prefix: str, layers: list[Shapes]) -> Shapes:
+    return {f"{prefix}.{index}.{name}": shape for index, shapes in enumerate(layers) for name, shape in shapes.items()}
+
+
+def common_size(entries: Entries, where: object, pattern: str, example: str, axis: int = 0) -> int:
+    """The size that most of the matching tensors have, so that one misshapen tensor is the one blamed."""
+    shapes = [entry.shape for name, entry in entries.items() if re.fullmatch(pattern, name)]
+    if not shapes:
+        raise CheckpointError(f"{where} lacks the tensor {example}. {OTHER_NETWORK}")
+    sizes = Counter(shape[axis] for shape in shapes if len(shape) > axis and shape[axis])
+    if not sizes:
+        raise CheckpointError(f"{where}: {example} has the impossible shape {list(shapes[0])}. {OTHER_NETWORK}")
+    return sizes.most_common(1)[0][0]
+
+
+def count_blocks(entries: Entries, where: object) -> int:
+    """One more than the last block's number. A lone tensor does not make a block: it is reported as unknown."""
+    tensors = Counter(int(match[1]) for name in entries if (match := re.match(r"blocks\.([0-9]{1,9})\.", name)))
+    layers = 1 + max((index for index, count in tensors.items() if count > 1), default=0)
+    if layers > _MOST_BLOCKS:
+        raise CheckpointError(
+            f"{where} numbers its blocks up to {layers - 1}; the limit is {_MOST_BLOCKS}. {OTHER_NETWORK}"
+        )
+    return layers
+
+
+def checked(entries: Entries, shapes: Shapes, where: object) -> Entries:
+    """Requires exactly the tensors of `shapes`, in floating-point types, and returns them in those shapes."""
+    missing = [name for name in shapes if name not in entries]
+    unknown = [name for name in entries if name not in shapes]
+    if missing:
+        instead = f" It has the unknown {_some(unknown)}." if unknown else ""
+        raise CheckpointError(f"{where} lacks the {_some(missing)}.{instead} {OTHER_NETWORK}")
+    if unknown:
+        raise CheckpointError(
+            f"{entries[unknown[0]].origin} has the unknown {_some(unknown)}, which the model would ignore. "
+            "Remove what does not belong (merge a LoRA into its weights first), or use the original release."
+        )
+    return {name: _fitted(name, entry, shapes[name]) for name, entry in entries.items()}
+
+
+def _some(names: list[str]) -> str:
+    """A few of the names, for a message."""
+    if len(names) == 1:
+        return f"tensor {names[0]}"
+    return f"tensors {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def first_tensors(entries: Entries) -> str:
+    """What a file holds in place of the network that was expected, for a message."""
+    return f"it starts with the {_some(list(entries)[:2])}" if entries else "it has none of its tensors"
+
+
+def _fitted(name: str, entry: Entry, shape: Shape) -> Entry:
+    if entry.dtype not in (*FLOATS.values(), *FP8):
+        raise CheckpointError(
+            f"{entry.origin}: {name} has type {entry.dtype}, which is not supported. "
+            "Use weights in F32, F16, BF16 or fp8."
+        )
+    if entry.shape == shape:
+        return entry
+    if entry.ggml and _is_ggml_form(entry.shape, shape):
+        return replace(entry, shape=shape, load=lambda: entry.load().reshape(shape))
+    advice = "This GGUF is laid out for another program. Use the original release." if entry.ggml else OTHER_NETWORK
+    raise CheckpointError(
+        f"{entry.origin}: {name} has shape {list(entry.shape)}, but the model needs {list(shape)}. {advice}"
+    )
+
+
+def _is_ggml_form(found: Shape, shape: Shape) -> bool:
+    """ggml keeps no count of axes, so those of size 1 come and go, and it merges the first ones to have four."""
+    merged = (math.prod(shape[:-3]), *shape[-3:])
+    return _squeezed(found) in (_squeezed(shape), _squeezed(merged))
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)

@@ -1,43 +1,19 @@
-"""What a checkpoint is once it is open, wherever it came from."""
+"""Named tensors that are read only when they are asked for."""
 
+import errno
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from port.config import ModelConfig, Settings
+from port.dtypes import DTYPES, FP8
+from port.errors import CheckpointError
 
 Shape = tuple[int, ...]
 Weights = Mapping[str, np.ndarray]
-
-DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-}
-FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The three networks under upstream's names and shapes, each tensor in f32, f16 or bf16 and read on demand."""
-
-    name: str
-    config: ModelConfig
-    defaults: Settings
-    dit: Weights
-    text: Weights
-    vae: Weights
-    tokenizer: Path
-    fingerprint: str
-    example: Path | None = None
-
-    @property
-    def parts(self) -> dict[str, Weights]:
-        return {"dit": self.dit, "text": self.text, "vae": self.vae}
 
 
 @dataclass(frozen=True)
@@ -49,6 +25,7 @@ class Entry:
     load: Callable[[], np.ndarray]
     origin: str
     scale: np.ndarray | None = None  # multiplies an fp8 tensor
+    ggml: bool = False  # from a GGUF file, whose shape may be ggml's form of the model's
 
     @classmethod
     def of(cls, array: np.ndarray, origin: object) -> "Entry":
@@ -98,6 +75,15 @@ def size_of(entries: Entries) -> int:
     return sum(entry.nbytes for entry in entries.values())
 
 
-def published_defaults(config: ModelConfig) -> Settings:
-    """The settings of upstream's published example; only the shift depends on the release."""
-    return Settings(shift=10.0 if config.dit.dim == 5120 else 5.0)
+@contextmanager
+def explaining_memory(path: Path) -> Iterator[None]:
+    """Files are mapped into memory, not read. When the system refuses that, the file is not to blame."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOMEM, errno.ENODEV):
+            raise
+        raise CheckpointError(
+            f"The system refused to map {path} ({path.stat().st_size / 1e9:.1f} GB) into memory. Raise `ulimit -v`, "
+            "add swap or move the file to a local disk; or convert it on a larger computer and copy the result."
+        ) from error

@@ -1,16 +1,18 @@
-"""One encoder a video format. The file plays after each `append`; if one fails, `close` keeps what came before."""
+"""One encoder a video format. The file plays after each `append`; if one fails, `close` keeps what came before.
+
+Each takes a comment, which it stores if its format has room for one.
+"""
 
 import io
 import os
 import struct
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from PIL import GifImagePlugin, Image
-
-from port.config import FPS
 
 
 class Encoder(Protocol):
@@ -22,7 +24,7 @@ class Encoder(Protocol):
 
 
 class _Npy:
-    def __init__(self, path: Path, height: int, width: int) -> None:
+    def __init__(self, path: Path, height: int, width: int, fps: int, comment: str) -> None:
         self._path = path
         self._frame_shape = (height, width, 3)
         self._frames = 0
@@ -51,11 +53,11 @@ class _Gif:
     _TRAILER = b";"
     _PALETTE_SAMPLE = (128, 128)
 
-    def __init__(self, path: Path, height: int, width: int) -> None:
-        self._path = path
+    def __init__(self, path: Path, height: int, width: int, fps: int, comment: str) -> None:
+        self._path, self._fps = path, fps
         self._frames = 0
         screen = struct.pack("<HH3x", width, height)  # no global palette
-        self._end = _write_at(path, 0, b"GIF89a" + screen + self._LOOP_FOREVER)
+        self._end = _write_at(path, 0, b"GIF89a" + screen + self._LOOP_FOREVER + self._comment(comment.encode()))
 
     def append(self, frames: np.ndarray) -> None:
         data = b"".join(self._encode(frame, index) for index, frame in enumerate(frames, self._frames))
@@ -66,11 +68,15 @@ class _Gif:
         os.truncate(self._path, self._end)
         _write_at(self._path, self._end, self._TRAILER)
 
+    def _comment(self, text: bytes) -> bytes:
+        blocks = [text[start : start + 255] for start in range(0, len(text), 255)]
+        return b"\x21\xfe" + b"".join(bytes([len(block)]) + block for block in blocks) + b"\0" if text else b""
+
     def _encode(self, frame: np.ndarray, index: int) -> bytes:
         image = Image.fromarray(frame)
         palette = image.resize(self._PALETTE_SAMPLE, Image.Resampling.NEAREST).quantize()
         indexed = image.quantize(palette=palette, dither=Image.Dither.NONE)
-        hundredths = (index + 1) * 100 // FPS - index * 100 // FPS  # GIF's unit does not divide a frame evenly
+        hundredths = (index + 1) * 100 // self._fps - index * 100 // self._fps  # GIF's unit need not divide a frame
         return b"".join(GifImagePlugin.getdata(indexed, duration=10 * hundredths, include_color_table=True))
 
 
@@ -83,19 +89,25 @@ class _Mp4:
     _HEADER_BYTES = 4096
     _INDEX_BYTES_PER_FRAME = 320  # its fragment's header too
     _MUXING = (("movflags", "hybrid_fragmented+frag_every_frame+empty_moov"), ("flush_packets", "1"))
-    _BT601 = 6  # what the conversion to YUV uses; untagged, players guess by the size
+    _OPTIONS = (("crf", "16"), ("preset", "veryfast"), ("tune", "zerolatency"))  # the last: no frame is held back
+    # The pixels are sRGB, converted to limited-range YUV by BT.601's matrix. Untagged, players guess by the size.
+    _BT709_PRIMARIES, _SRGB_TRANSFER, _BT601_MATRIX, _LIMITED_RANGE = 1, 13, 6, 1
 
-    def __init__(self, path: Path, height: int, width: int) -> None:
+    def __init__(self, path: Path, height: int, width: int, fps: int, comment: str) -> None:
         import av
 
         self._path = path
-        self._room = _write_at(path, 0, bytes(self._HEADER_BYTES))
-        self._file = path.open("r+b")
-        self._container = av.open(self._file, "w", format="mp4", options=dict(self._MUXING))
-        options = {"crf": "16", "preset": "veryfast", "tune": "zerolatency"}  # the last: no frame is held back
-        self._stream = self._container.add_stream("h264", rate=FPS, options=options)
-        self._stream.width, self._stream.height, self._stream.pix_fmt = width, height, "yuv420p"
-        self._stream.codec_context.colorspace = self._BT601
+        self._room = _write_at(path, 0, bytes(self._HEADER_BYTES + 2 * len(comment.encode())))  # in both indexes
+        with ExitStack() as on_failure:
+            self._file = on_failure.enter_context(path.open("r+b"))
+            self._container = av.open(self._file, "w", format="mp4", options=dict(self._MUXING))
+            self._container.metadata["comment"] = comment
+            self._stream = self._container.add_stream("h264", rate=fps, options=dict(self._OPTIONS))
+            on_failure.pop_all()
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.color_primaries, codec.color_trc = self._BT709_PRIMARIES, self._SRGB_TRANSFER
+        codec.colorspace, codec.color_range = self._BT601_MATRIX, self._LIMITED_RANGE
 
     def append(self, frames: np.ndarray) -> None:
         from av import VideoFrame
@@ -130,4 +142,4 @@ def _write_at(path: Path, offset: int, data: bytes) -> int:
         return offset + file.write(data)
 
 
-ENCODERS: dict[str, Callable[[Path, int, int], Encoder]] = {".mp4": _Mp4, ".gif": _Gif, ".npy": _Npy}
+ENCODERS: dict[str, Callable[[Path, int, int, int, str], Encoder]] = {".mp4": _Mp4, ".gif": _Gif, ".npy": _Npy}

@@ -1,4 +1,4 @@
-"""Any ordinary picture, as the upright 8-bit RGB pixels that a viewer would show."""
+"""Any ordinary picture, as the upright 8-bit sRGB pixels that a viewer would show."""
 
 import io
 import logging
@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
 from port.errors import InputError
-from port.files import refuse_lfs_pointer
+from port.io import check_input
 
 MAX_PIXELS = 256_000_000
 
@@ -39,7 +39,7 @@ def read_image(source: str | Path | IO[bytes] | Image.Image | np.ndarray) -> np.
         return _pixels(source, "The picture")
     try:
         if isinstance(source, str | Path):
-            refuse_lfs_pointer(Path(source))
+            check_input(Path(source))
         with _our_limit(), Image.open(source, formats=_known_formats()) as image:
             return _pixels(image, str(source))
     except InputError:
@@ -84,13 +84,13 @@ def _pixels(image: Image.Image, name: str) -> np.ndarray:
     if image.width * image.height > MAX_PIXELS:
         raise InputError(f"{name} {_TOO_LARGE}")
     image = _upright(image, name)
+    profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _eight_bit_grey(image, name)
-    elif image.mode == "CMYK":
-        image = _through_profile(image)
-    elif image.has_transparency_data:
-        image = _over_white(image, name)
-    return np.array(image.convert("RGB"))
+    if transparent := image.has_transparency_data:
+        image = image.convert("RGBA")
+    colours = _in_srgb(image, profile, name) if profile else image.convert("RGB")
+    return np.array(_over_white(colours, image.getchannel("A"), name) if transparent else colours)
 
 
 def _upright(image: Image.Image, name: str) -> Image.Image:
@@ -115,24 +115,33 @@ def _eight_bit_grey(image: Image.Image, name: str) -> Image.Image:
     return Image.fromarray((np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8))
 
 
-def _through_profile(image: Image.Image) -> Image.Image:
-    """Inks have no colour without their profile. Where it is missing or unusable, Pillow's formula has to do."""
+def _in_srgb(image: Image.Image, icc: bytes, name: str) -> Image.Image:
+    """The colours that the picture's profile means, such as a phone's Display P3."""
     from PIL import ImageCms
 
-    if not (profile := image.info.get("icc_profile")):
-        return image
+    plain = image.convert("RGB")
     try:
-        converted = ImageCms.profileToProfile(
-            image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-    except ImageCms.PyCMSError:
-        return image
-    return converted or image
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
+        source = image if image.mode == "CMYK" else plain
+        if profile.profile.xcolor_space == "GRAY" and _is_grey(plain):
+            source = plain.convert("L")
+        transform = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), source.mode, "RGB")
+    except (OSError, ValueError, ImageCms.PyCMSError):
+        logger.warning("%s has a colour profile that cannot be used, so it is taken to be sRGB.", name)
+        return plain
+    converted = transform.apply(source)
+    # The many profiles of sRGB itself differ by rounding, which must not change the picture.
+    return converted if np.max(ImageChops.difference(converted, plain).getextrema()) > 1 else plain
 
 
-def _over_white(image: Image.Image, name: str) -> Image.Image:
+def _is_grey(image: Image.Image) -> bool:
+    """An editor may leave a grey profile on a picture that it has coloured."""
+    return ImageChops.difference(image, image.convert("L").convert("RGB")).getbbox() is None
+
+
+def _over_white(colours: Image.Image, alpha: Image.Image, name: str) -> Image.Image:
     """Dropping alpha would reveal whatever colours an editor left under it."""
-    image = image.convert("RGBA")
-    if np.asarray(image.getchannel("A")).min() < 255:
+    if np.asarray(alpha).min() < 255:
         logger.info("%s has transparent parts, which are filled with white.", name)
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    layer = Image.merge("RGBA", (*colours.split(), alpha))
+    return Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")

@@ -3,18 +3,43 @@
 import ctypes
 import os
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _TERMINATIONS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
-def interrupted_by_termination() -> AbstractContextManager[None]:
-    """Treat `kill` and a closed terminal like Ctrl-C. A signal that is ignored, as under nohup, stays so."""
+@contextmanager
+def interrupted_by_termination() -> Iterator[None]:
+    """Treat `kill` and a closed terminal like Ctrl-C. A signal that is ignored, as under nohup, stays so.
+
+    Python drops whatever a finaliser raises, so an interrupt that lands in one is raised again by the next call.
+    """
+    report = sys.unraisablehook
+
+    def rescue(unraisable: "sys.UnraisableHookArgs") -> None:
+        if issubclass(unraisable.exc_type, KeyboardInterrupt):
+            sys.setprofile(_interrupt_next_call)
+        else:
+            report(unraisable)
+
     fatal = [number for number in _TERMINATIONS if signal.getsignal(number) == signal.SIG_DFL]
-    return _handling(fatal, signal.default_int_handler)
+    sys.unraisablehook = rescue
+    try:
+        with _handling(fatal, signal.default_int_handler):
+            yield
+    finally:
+        sys.unraisablehook = report
+
+
+def _interrupt_next_call(frame: FrameType, event: str, argument: object) -> None:
+    """Python removes a profile function that raises. A finaliser is left to finish."""
+    if event == "call" and not any(caller.f_code.co_name == "__del__" for caller, _ in traceback.walk_stack(frame)):
+        raise KeyboardInterrupt
 
 
 @contextmanager

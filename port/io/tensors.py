@@ -9,25 +9,17 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 from safetensors import SafetensorError, safe_open
 
+from port.dtypes import DTYPES
 from port.errors import InputError, PortError
-from port.files.atomic import replacing
-from port.files.pointers import refuse_lfs_pointer
+from port.io.atomic import replacing
+from port.io.checksums import bytes_of
+from port.io.guard import check_input
 
-_DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype(np.bool_),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-}
-_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_DTYPE_NAMES = {dtype: name.upper() for name, dtype in DTYPES.items()}
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
@@ -45,7 +37,9 @@ def read_tensors(path: Path, error: type[PortError] = InputError) -> Mapping[str
     for name, entry in header.items():
         begin, end = entry["data_offsets"]
         try:
-            tensors[name] = data[start + begin : start + end].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+            tensors[name] = (
+                data[start + begin : start + end].view(DTYPES[entry["dtype"].lower()]).reshape(entry["shape"])
+            )
         except (KeyError, ValueError, TypeError) as cause:
             raise error(
                 f"{path}: {name} is {entry['dtype']} {entry['shape']}, which is not supported. "
@@ -57,15 +51,22 @@ def read_tensors(path: Path, error: type[PortError] = InputError) -> Mapping[str
 def read_metadata(path: Path, error: type[PortError] = InputError) -> dict[str, str]:
     """The strings stored in a safetensors file's header. Any fault in the file is raised as `error`."""
     try:
-        refuse_lfs_pointer(path, error)
+        check_input(path, error)
         with path.open("rb"), safe_open(path, framework="numpy") as tensors:  # Python's own errors say more
             return dict(tensors.metadata() or {})
     except OSError as cause:
         raise error(f"Cannot read {path}: {cause.strerror or cause}. Check the path.") from cause
     except SafetensorError as cause:
-        raise error(
-            f"{path} is truncated, damaged or not a safetensors file ({cause}). Download or write it again."
-        ) from cause
+        if _is_of_another_kind(path):
+            raise error(f"{path} is not a safetensors file. Check that it is the file that you meant.") from cause
+        raise error(f"{path} is truncated or damaged ({cause}). Download or write it again.") from cause
+
+
+def _is_of_another_kind(path: Path) -> bool:
+    """A header opens with a brace. A file too short to tell, or all zeros there, is what a failed copy leaves."""
+    with path.open("rb") as file:
+        opening = file.read(_LENGTH_BYTES + 1)
+    return any(opening) and opening[_LENGTH_BYTES:] not in (b"", b"{")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None) -> None:
@@ -109,7 +110,7 @@ class TensorWriter:
             raise ValueError(f"{name} was already written to {self._path}")
         dtype = np.dtype(dtype)
         begin = self._file.tell() - self._start
-        size = sum(self._file.write(np.ascontiguousarray(part, dtype).ravel().view(np.uint8).data) for part in parts)
+        size = sum(self._file.write(bytes_of(np.asarray(part, dtype)).data) for part in parts)
         if size != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"{name}: {size} bytes do not make a {dtype} tensor of shape {list(shape)}")
         self._header[name] = {"dtype": _DTYPE_NAMES[dtype], "shape": list(shape), "data_offsets": [begin, begin + size]}

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from port.checkpoint import save_ported
 from port.models.lingbot.checkpoint.export import save_upstream
+from port.models.lingbot.checkpoint.ported import save_ported
 from port.models.lingbot.checkpoint.synth import synthesize
 from tests.checkpoint.helpers import SMALL
 
@@ -34,7 +34,9 @@ def clean(originals):
 @pytest.fixture
 def release(originals, tmp_path):
     """A small model in the 14B release's layout, free to be changed."""
-    return shutil.copytree(originals[0] / "release", tmp_path / "a release [é]")
+    folder = shutil.copytree(originals[0] / "release", tmp_path / "a release [é]")
+    (folder / "synth.json").unlink()
+    return folder
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """A very small release on disk, and the commands that read it."""
 
 import json
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +10,15 @@ import gguf
 import numpy as np
 from click.testing import CliRunner
 
+from port.checkpoint.pth import to_numpy
+from port.checkpoint.weights import Entry
 from port.cli import main
-from port.config import DiTConfig, ModelConfig, TextConfig, VaeConfig
-from port.files import read_tensors, write_tensors
+from port.io import read_tensors, write_tensors
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.config import DiTConfig, ModelConfig
+from port.models.t5.checkpoint import T5_ENCODER
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 
 ROOT = Path(__file__).parents[2]
 ORACLE = ROOT / "golden/upstream/checkpoint"
@@ -44,6 +51,7 @@ def assert_refused(source, *words, flags=()):
     assert result.stderr.count("Error: ") == 1
     message = result.stderr.partition("Error: ")[2]
     assert message.count("\n") == 1
+    assert "damaged" in message or "truncated" in message or not re.search("Download.* again", message)
     for word in words:
         assert word in message
     assert set(Path().iterdir()) == before
@@ -85,3 +93,19 @@ def write_gguf(path, tensors, kind="F32"):
 
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip_a_bit(path):
+    """In place, leaving the size and the time of modification as they were."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[-4] ^= 1
+    with path.open("r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def text_encoder_of(model):
+    """The config and weights that we read from a T5 of `transformers`."""
+    stored = {name: Entry.of(to_numpy(tensor), "model") for name, tensor in model.state_dict().items()}
+    network = T5_ENCODER.read(stored, "model")
+    return network.config, network.weights

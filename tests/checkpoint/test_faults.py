@@ -12,8 +12,8 @@ import torch
 
 from port.checkpoint import documents
 from port.checkpoint.pth import write_pth
-from port.checkpoint.weights import DTYPES, FP8
-from port.files import write_tensors
+from port.dtypes import FLOATS, FP8
+from port.io import write_tensors
 from tests.checkpoint.helpers import (
     CONFIG,
     DIT,
@@ -110,7 +110,7 @@ def test_a_lost_last_block(release, clean):
     assert_refused(release, "lacks blocks.1", "config.json")
 
 
-@pytest.mark.parametrize("dtype", [*DTYPES.values(), *FP8])
+@pytest.mark.parametrize("dtype", [*FLOATS.values(), *FP8])
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 def test_a_non_finite_weight(release, clean, dtype, value):
     weight = clean.dit["head.head.weight"].astype(dtype)
@@ -119,7 +119,7 @@ def test_a_non_finite_weight(release, clean, dtype, value):
     assert_refused(release, DIT, "head.head.weight", "non-finite")
 
 
-@pytest.mark.parametrize("dtype", [*DTYPES.values(), *FP8])
+@pytest.mark.parametrize("dtype", [*FLOATS.values(), *FP8])
 def test_the_largest_finite_weight_is_accepted(release, clean, dtype):
     rewrite(release, clean, "dit", {"head.head.bias": np.full(64, -ml_dtypes.finfo(dtype).max, dtype)})
     assert port("convert", release, "-o", "out").exit_code == 0
@@ -211,7 +211,7 @@ def test_a_pth_file_cannot_run_code(release, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(("contents", "cause"), [([1], "dictionary"), ({"epoch": 3}, "epoch is not a plain tensor")])
+@pytest.mark.parametrize(("contents", "cause"), [([1], "dictionary"), ({"epoch": 3}, "dictionary")])
 def test_a_pth_file_of_something_else(release, contents, cause):
     torch.save(contents, release / VAE)
     assert_refused(release, VAE, cause)

@@ -13,11 +13,12 @@ import torch
 from safetensors.torch import load_file
 
 from port.checkpoint.pth import write_pth
-from port.checkpoint.weights import DTYPES, published_defaults
-from port.config import Settings
-from port.files import write_tensors
+from port.dtypes import FLOATS
+from port.io import write_tensors
 from port.models.lingbot.checkpoint.export import save_upstream
+from port.models.lingbot.checkpoint.model import published_defaults
 from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+from port.models.lingbot.config import Settings
 from tests.checkpoint.helpers import (
     CONFIG,
     DIT,
@@ -141,7 +142,7 @@ def test_a_folder_of_links_like_hugging_face_s_cache(release, clean, tmp_path):
 
 
 def test_types_are_kept_tensor_by_tensor(release):
-    types = list(DTYPES.values())
+    types = list(FLOATS.values())
     mixed = {name: tensor.astype(types[i % 3]) for i, (name, tensor) in enumerate(take_dit(release).items())}
     write_tensors(release / DIT, mixed)
     dit = convert(release).dit
@@ -177,7 +178,7 @@ def test_fp8_without_scales_is_widened(release):
     tensors = {name: tensor.astype(ml_dtypes.float8_e4m3fn) for name, tensor in take_dit(release).items()}
     write_tensors(release / DIT, tensors)
     weight = convert(release).dit["head.head.weight"]
-    assert weight.dtype == DTYPES["bf16"]
+    assert weight.dtype == FLOATS["bf16"]
     assert np.array_equal(weight.astype(np.float32), tensors["head.head.weight"].astype(np.float32))
 
 

@@ -6,13 +6,22 @@ import pytest
 import torch
 import transformers
 
-from port.checkpoint import text_encoder_from_transformers
 from port.checkpoint.pth import to_numpy
 from port.errors import CheckpointError
-from port.files import write_tensors
+from port.io import write_tensors
 from port.models.t5.reference import TextEncoder
 from port.reference.weights import load
-from tests.checkpoint.helpers import SMALL, TEXT, TOKENIZER, VAE, assert_refused, convert, truncate, write_gguf
+from tests.checkpoint.helpers import (
+    SMALL,
+    TEXT,
+    TOKENIZER,
+    VAE,
+    assert_refused,
+    convert,
+    text_encoder_of,
+    truncate,
+    write_gguf,
+)
 
 IDS = torch.arange(4, 44)
 
@@ -93,11 +102,11 @@ def test_a_gguf_that_is_truncated_or_has_an_endless_header(release, umt5, monkey
 @pytest.mark.parametrize(("name", "shared"), [("T5ForConditionalGeneration", True), ("UMT5EncoderModel", False)])
 def test_a_transformers_state_dict(name, shared):
     model = make(getattr(transformers, name), num_heads=3)
-    config, weights = text_encoder_from_transformers(model.state_dict())
+    config, weights = text_encoder_of(model)
     assert (config.shared_positions, config.heads, config.head_dim, config.dim) == (shared, 3, 16, 32)
     assert error_against(model, config, weights) < 1e-5
 
 
 def test_a_t5_without_a_gate_is_refused():
-    with pytest.raises(CheckpointError, match="fc1"):
-        text_encoder_from_transformers(make(transformers.T5EncoderModel, feed_forward_proj="relu").state_dict())
+    with pytest.raises(CheckpointError, match="no gate"):
+        text_encoder_of(make(transformers.T5EncoderModel, feed_forward_proj="relu"))

@@ -3,17 +3,17 @@
 import json
 import os
 import random
+from pathlib import Path
 
 import pytest
 
-from port.checkpoint.documents import check_tokenizer
-from port.checkpoint.names import upstream_names
 from port.checkpoint.pth import write_pth
-from port.checkpoint.sizes import dit_config, text_config, vae_config
 from port.checkpoint.tensor_files import read_files
+from port.checkpoint.tokenizer import check_tokenizer
 from port.checkpoint.weights import Entry
 from port.errors import CheckpointError
-from port.files import write_tensors
+from port.io import write_tensors
+from port.models.lingbot.checkpoint.model import COMPONENTS
 from port.models.lingbot.checkpoint.opening import open_checkpoint, read_source
 from tests.checkpoint.helpers import CONFIG, TOKENIZER, edit_json, take_dit, write_gguf, write_shards
 
@@ -70,16 +70,16 @@ def test_manifest(ported):
 
 def test_config(release, ported):
     edit_json(release / CONFIG, ssm={"state": 16, "groups": 2, "head_dim": 64, "conv": 4, "expand": 2})
-    assert mutate_file(release / CONFIG, lambda: read_source(release, ported))
+    assert mutate_file(release / CONFIG, lambda: read_source(release, [ported], Path("out")))
 
 
 def test_index(release, ported):
     write_shards(release, take_dit(release))
-    assert mutate_file(release / "model.safetensors.index.json", lambda: read_source(release, ported))
+    assert mutate_file(release / "model.safetensors.index.json", lambda: read_source(release, [ported], Path("out")))
 
 
 def test_tokenizer(release):
-    assert mutate_file(release / TOKENIZER, lambda: check_tokenizer(release / TOKENIZER, 224))
+    assert mutate_file(release / TOKENIZER, lambda: check_tokenizer(release / TOKENIZER, 224, 112))
 
 
 @pytest.mark.parametrize("suffix", [".safetensors", ".pth", ".gguf"])
@@ -92,8 +92,6 @@ def test_tensor_files(clean, tmp_path, suffix):
 
 @pytest.mark.parametrize("part", ["dit", "text", "vae"])
 def test_any_change_to_a_name_or_shape_is_refused(clean, part):
-    check = {"dit": lambda *both: dit_config(*both, None), "text": text_config, "vae": vae_config}[part]
-
     def attempt(rng):
         entries = dict(clean.parts[part].entries)
         name = rng.choice(list(entries))
@@ -103,6 +101,6 @@ def test_any_change_to_a_name_or_shape_is_refused(clean, part):
         else:
             shape = rng.choice([(), (0,), (0, 0), (*entry.shape, 1), entry.shape[1:]])
             entries[name] = Entry(shape, entry.dtype, entry.load, entry.origin)
-        check(upstream_names(part, entries), "weights")
+        COMPONENTS[part].read(entries, "weights")
 
     assert refusals(attempt) == ROUNDS

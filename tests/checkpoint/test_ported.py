@@ -1,5 +1,6 @@
 """The ported format, the cache, and what is left when something goes wrong."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,26 +12,38 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from port.checkpoint import ported as ported_module
-from port.checkpoint import save_ported
-from port.config import Settings, SsmConfig
+from port.checkpoint import integrity
 from port.errors import CheckpointError
-from port.files import TensorWriter, write_tensors
+from port.io import TensorWriter, write_tensors
 from port.models.lingbot.checkpoint import opening
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.checkpoint.ported import save_ported
 from port.models.lingbot.checkpoint.synth import PRESETS
+from port.models.lingbot.config import Settings
+from port.models.mamba.config import SsmConfig
 from port.resources import cache_dir
-from tests.checkpoint.helpers import DIT, ROOT, VAE, assert_refused, convert, edit_json, port, truncate
+from tests.checkpoint.helpers import (
+    DIT,
+    ORACLE,
+    ROOT,
+    VAE,
+    assert_refused,
+    convert,
+    edit_json,
+    flip_a_bit,
+    port,
+    truncate,
+)
 
 SHARD = "dit-00001-of-00001.safetensors"
 FAILS_IF_TORCH_IS_IMPORTED = """
 import sys
-from port.checkpoint import open_checkpoint
+from port.models.lingbot.checkpoint.opening import open_checkpoint
 open_checkpoint(), open_checkpoint(sys.argv[1])
 sys.exit("torch" in sys.modules)
 """
 DIES_WHILE_WRITING = """
-import os, port.checkpoint.ported
+import os, port.models.lingbot.checkpoint.opening
 port.checkpoint.ported.write_manifest = lambda *_: os._exit(9)
 """
 
@@ -58,6 +71,30 @@ def test_format_version_1_always_opens():
     assert scaled_fp8.std() == pytest.approx(1.6 / 1536**0.5, rel=0.02)
 
 
+def test_format_version_2_always_opens():
+    checkpoint = open_checkpoint(Path(__file__).parent / "format-2")
+    assert checkpoint.fingerprint.startswith("c4d0dd17e2fc77e8")
+    assert checkpoint.defaults == Settings(max_area=1024, frames=13, shift=3.0)
+    assert checkpoint.dit["patch_embedding_wancamctrl.weight"].astype("f4").std() == pytest.approx(0.041, rel=0.02)
+
+
+def test_version_1_keeps_its_fingerprint_when_it_is_written_as_version_2():
+    assert convert(Path(__file__).parent / "format-1").fingerprint.startswith("4f19a9ab95eceaa1")
+    assert json.loads(Path("out/manifest.json").read_text())["components"]["vae"] == "wan-vae"
+
+
+def test_converting_again_keeps_the_example_and_the_defaults(release):
+    convert(release)
+    Path("out/example").mkdir()
+    Path("out/example/prompt.txt").write_text("mine")
+    edit_json(Path("out/manifest.json"), defaults={"frames": 9, "shift": 7})
+    again = convert(release)
+    assert (again.example / "prompt.txt").read_text() == "mine"
+    assert again.defaults == Settings(frames=9, shift=7)
+    assert "'frames': 9" in port("convert", ORACLE, "-o", "out").stderr  # a model of another size
+    assert open_checkpoint("out").defaults == Settings()
+
+
 def test_any_weights_can_be_saved(clean, tmp_path):
     changed = dict(clean.dit) | {"head.head.bias": np.arange(64, dtype=np.float16)}
     saved = save_ported(replace(clean, dit=changed, defaults=Settings(frames=9)), tmp_path / "changed")
@@ -79,7 +116,7 @@ def test_built_in_and_ported_checkpoints_need_no_torch(ported):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"version": None}, "damaged"),
         ({"format": "a dump"}, "not the manifest"),
         ({"fingerprint": "0" * 64}, "hash"),
@@ -102,14 +139,28 @@ def test_a_ported_file_cut_short_or_lost(ported, file):
     assert_refused(ported, file, "missing")
 
 
-def test_one_flipped_bit(ported, monkeypatch):
-    data = bytearray((ported / SHARD).read_bytes())
-    data[-4] ^= 1
-    (ported / SHARD).write_bytes(data)
-    with pytest.raises(CheckpointError, match="do not match the hash"):
-        open_checkpoint(ported)
-    monkeypatch.setattr(ported_module, "_ALWAYS_HASHED_BYTES", 0)
-    assert_refused(ported, "do not match the hash")
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+@pytest.mark.parametrize("always_hashed", [0, 1 << 28])
+def test_one_flipped_bit_after_a_good_start(version, always_hashed, monkeypatch):
+    monkeypatch.setattr(integrity, "_ALWAYS_HASHED_BYTES", always_hashed)
+    folder = shutil.copytree(Path(__file__).parent / version, Path("copy"))
+    open_checkpoint(folder)
+    flip_a_bit(folder / SHARD)
+    for _ in range(2):
+        with pytest.raises(CheckpointError, match="do not match the hash"):
+            open_checkpoint(folder)
+
+
+def test_a_large_checkpoint_is_hashed_once_a_month(ported, monkeypatch):
+    hashed, digests = [], integrity._digests
+    monkeypatch.setattr(integrity, "_ALWAYS_HASHED_BYTES", 0)
+    monkeypatch.setattr(integrity, "_digests", lambda shards: hashed.append(shards) or digests(shards))
+    open_checkpoint(ported), open_checkpoint(ported)
+    assert len(hashed) == 1
+    (record,) = cache_dir().glob("checked/*")
+    os.utime(record, (0, 0))
+    open_checkpoint(ported), open_checkpoint(ported)
+    assert len(hashed) == 2
 
 
 def test_a_ported_folder_may_have_any_name(ported, fills):
@@ -152,9 +203,9 @@ def test_filling_the_cache_from_several_sides_at_once(release, clean, fills):
 
 def test_a_kill_while_the_cache_fills_is_cleaned_up_by_the_next_run():
     assert python(DIES_WHILE_WRITING + "port.models.lingbot.checkpoint.opening.open_seeded()") == 9
-    assert list(cache_dir().glob("checkpoints/.*.partial"))
+    assert list(cache_dir().glob("checkpoints/.*.tmp"))
     assert opening.open_seeded().config == PRESETS["tiny"]
-    assert not list(cache_dir().glob("checkpoints/.*.partial"))
+    assert not list(cache_dir().glob("checkpoints/.*.tmp"))
 
 
 def test_a_kill_during_convert_leaves_nothing_that_opens(ported):
@@ -162,7 +213,9 @@ def test_a_kill_during_convert_leaves_nothing_that_opens(ported):
     (left,) = Path().iterdir()
     assert left.name.startswith(".")
     with pytest.raises(CheckpointError, match=r"manifest\.json is missing"):
-        open_checkpoint(left)
+        open_checkpoint(left / "new")
+    convert(ported)
+    assert list(Path().iterdir()) == [Path("out")]
 
 
 @pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space left"), 2)])
@@ -185,9 +238,10 @@ def test_a_disk_too_small_is_refused_before_writing(release, monkeypatch):
 
 def test_other_files_are_never_replaced(release, ported):
     (ported / "notes.txt").write_text("mine")
-    (release / "synth.json").unlink()
-    for output in (release, ported, ported / "notes.txt"):
+    for output in (release, ported / "notes.txt"):
         for command in (["convert", release], ["synth"], ["synth", "--ported"]):
             assert port(*command, "-o", output).exit_code == 2
+    assert port("convert", release, "-o", ported).exit_code == 0
+    assert "is an input" in port("convert", ported, "-o", ported).stderr
     assert (ported / "notes.txt").read_text() == "mine"
     assert (release / VAE).exists()

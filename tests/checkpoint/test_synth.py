@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from port.checkpoint.shapes import dit_shapes
-from port.checkpoint.weights import DTYPES
-from port.config import DiTConfig, ModelConfig, Settings, TextConfig, VaeConfig
+from port.dtypes import DTYPES
 from port.models.lingbot.checkpoint import draws
+from port.models.lingbot.checkpoint.dit import dit_shapes
 from port.models.lingbot.checkpoint.export import _lay_out_dit
 from port.models.lingbot.checkpoint.opening import open_checkpoint, open_seeded
 from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
+from port.models.lingbot.config import DiTConfig, ModelConfig, Settings
 from port.models.lingbot.inputs.prompt import tokenize
 from port.models.lingbot.reference.pipeline import Reference
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 from port.resources import shipped
 from tests.checkpoint.helpers import SMALL, convert, port
 

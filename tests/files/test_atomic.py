@@ -1,10 +1,14 @@
 import os
-from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from port.errors import InputError
-from port.files import check_writable, check_writable_folder, replacing, replacing_folder
+from port.io import check_writable, replacing
+from port.io.video import open_video
+
+SIZE = SimpleNamespace(height=2, width=2)
 
 
 def names(folder):
@@ -39,38 +43,30 @@ def test_an_unusable_destination_is_refused(tmp_path, name):
         check_writable(tmp_path / name)
 
 
-def test_a_folder_is_replaced_only_on_success(tmp_path):
-    path = tmp_path / "dump"
-    with replacing_folder(path, "manifest.json") as temporary:
-        (temporary / "manifest.json").write_text("old")
-        (temporary / "stale").touch()
-    with pytest.raises(KeyboardInterrupt), replacing_folder(path, "manifest.json"):
-        raise KeyboardInterrupt
-    assert (names(tmp_path), names(path)) == (["dump"], ["manifest.json", "stale"])
-    (path / "notes.txt").touch()
-    with replacing_folder(path, "manifest.json", ["stal?"]) as temporary:
-        (temporary / "manifest.json").write_text("new")
-    assert (names(tmp_path), names(path)) == (["dump"], ["manifest.json", "notes.txt"])
-    assert (path / "manifest.json").read_text() == "new"
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+@pytest.mark.parametrize("suffix", [".txt", ".npy"])
+def test_a_replaced_file_keeps_its_permissions(tmp_path, mode, suffix):
+    path = tmp_path / f"out{suffix}"
+    path.touch()
+    path.chmod(mode)
+    with replacing(path) if suffix == ".txt" else open_video(path, SIZE, 16):
+        readable = [file.stat().st_mode & 0o044 for file in tmp_path.rglob(f"*{suffix}")]
+    assert path.stat().st_mode & 0o777 == mode
+    assert not any(bits & ~mode for bits in readable)
 
 
-def test_a_folder_of_other_files_is_kept(tmp_path):
-    (tmp_path / "thesis.tex").touch()
-    with pytest.raises(InputError, match="Will not replace"), replacing_folder(tmp_path, "manifest.json"):
-        pytest.fail("the work must not start")
-    assert names(tmp_path) == ["thesis.tex"]
+def test_a_file_is_synced_before_its_rename_and_the_folder_after(tmp_path, monkeypatch):
+    path, synced = tmp_path / "out.txt", []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, path.exists())))
+    with replacing(path) as temporary:
+        temporary.write_text("new")
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
 
 
-@pytest.mark.parametrize("name", [".", "../file/below"])
-def test_a_folder_that_cannot_be_replaced_is_refused_before_the_work(tmp_path, monkeypatch, name):
-    (tmp_path / "here").mkdir()
-    (tmp_path / "file").touch()
-    monkeypatch.chdir(tmp_path / "here")
-    with pytest.raises(InputError, match="Cannot"):
-        check_writable_folder(Path(name), "manifest.json")
-
-
-def test_a_mount_point_is_not_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(os.path, "ismount", lambda path: path == tmp_path)
-    with pytest.raises(InputError, match="mount point"), replacing_folder(tmp_path, "manifest.json"):
-        pytest.fail("the work must not start")
+def test_videos_that_start_in_one_second_get_names_of_their_own(tmp_path):
+    path = tmp_path / "v.npy"
+    path.write_text("finished")
+    with open_video(path, SIZE, 16, unique=True) as first, open_video(path, SIZE, 16, unique=True) as second:
+        first.write(np.ones((1, 2, 2, 3), np.uint8))
+    assert (first.path.name, second.path.name, path.read_text()) == ("v-2.npy", "v-3.npy", "finished")
+    assert (len(np.load(first.path)), len(np.load(second.path))) == (1, 0)

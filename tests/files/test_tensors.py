@@ -5,7 +5,7 @@ import safetensors
 from safetensors.numpy import load_file, save_file
 
 from port.errors import CheckpointError, InputError
-from port.files import TensorWriter, read_metadata, read_tensors, write_tensors
+from port.io import TensorWriter, read_metadata, read_tensors, write_tensors
 
 TENSORS = {
     "odd": np.arange(3, dtype=np.uint8),
