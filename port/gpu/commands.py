@@ -1,20 +1,22 @@
 """Records dispatches and copies, and submits them in batches of bounded work."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from port.errors import DeviceError
+from port.errors import DeviceError, OutOfMemoryError
+from port.gpu.executor import Launch, Timing
 from port.gpu.memory import Buffer
-from port.gpu.runtimes import is_runtime_error
+from port.gpu.runtimes import is_out_of_memory, is_runtime_error
 from port.gpu.shaders import PARAMS_BYTES, Pipeline
 from port.gpu.tensor import Array
 
 _BATCH = 128
+_PARAMS_KEPT = 8192
 _BIND_GROUPS_KEPT = 20_000
 
 
@@ -24,30 +26,25 @@ class Range(NamedTuple):
     size: int
 
 
-@dataclass
-class Timing:
-    """One dispatch in a profile, with the operations that it stated and the bytes of its tensors."""
-
-    label: str
-    flops: float
-    nbytes: int
-    seconds: float = 0.0
-
-
-class _Dispatch(NamedTuple):
+class Run(NamedTuple):
     pipeline: Pipeline
     bind_group: Any
-    slot: int
+    offsets: tuple[int]  # of its parameters
     grid: Sequence[int]
+    flops: float
     timing: Timing | None
 
 
-class _Copy(NamedTuple):
+class Transfer(NamedTuple):
     source: Any
     source_offset: int
     target: Any
     target_offset: int
     size: int
+
+    @classmethod
+    def of(cls, source: Range, target: Buffer, offset: int) -> "Transfer":
+        return cls(source.buffer.native, source.offset, target.native, offset, source.size)
 
 
 @contextlib.contextmanager
@@ -57,53 +54,56 @@ def device_faults() -> Iterator[None]:
     except Exception as error:
         if not is_runtime_error(error):
             raise
+        if is_out_of_memory(error):
+            advice = "Close other GPU programs, or give --memory a budget that the GPU has free."
+            raise OutOfMemoryError(f"The GPU is out of memory. {advice} {error}") from error
         raise DeviceError(f"The GPU failed or was lost; check its driver and its free memory. {error}") from error
 
 
 class Commands:
+    """Each distinct block of parameters is uploaded once, to a table that starts afresh when it is full."""
+
     def __init__(self, native: Any, max_work: Callable[[], float]) -> None:
         self._native, self._max_work = native, max_work
-        self._uniforms = native.create_buffer(size=_BATCH * PARAMS_BYTES, usage="UNIFORM|COPY_DST")
-        self._params = bytearray(_BATCH * PARAMS_BYTES)
+        self._uniforms = native.create_buffer(size=_PARAMS_KEPT * PARAMS_BYTES, usage="UNIFORM|COPY_DST")
+        self._params: dict[bytes, tuple[int]] = {}
+        self._params_sent = 0
         self._bind_groups: dict[tuple[object, ...], Any] = {}
-        self._pending: list[_Dispatch | _Copy] = []
-        self._closed: deque[tuple[list[_Dispatch | _Copy], bytearray]] = deque()
+        self._pending: list[Run | Transfer] = []
+        self._closed: deque[list[Run | Transfer]] = deque()
         self._compiling = False
         self._dispatches = 0
         self._work = 0.0
         self._stamps: list[tuple[list[Timing], Any]] = []
+        self.epoch = 0  # a `Run` is good until this changes
         self.largest_submission = 0.0
         self.losses = 0  # times that an error or Ctrl-C dropped recorded work, leaving tensors unwritten
 
-    def dispatch(
-        self,
-        pipeline: Pipeline,
-        ranges: list[Range],
-        values: list[float],
-        grid: Sequence[int],
-        flops: float,
-        timing: Timing | None,
-    ) -> None:
-        if self._dispatches == _BATCH or self._work + flops > self._max_work():
-            self._close_batch()
-            # While a kernel compiles, keep recording: the kernels after it then compile at the same time.
-            if not self._compiling:
-                self.submit()
-        self._compiling |= pipeline.native is None
-        pipeline.packer.pack_into(self._params, self._dispatches * PARAMS_BYTES, *values)
-        group = self._bind_group(pipeline, ranges)
-        self._pending.append(_Dispatch(pipeline, group, self._dispatches, grid, timing))
-        self._dispatches += 1
-        self._work += flops
+    def bind(self, launch: Launch, ranges: Sequence[Range]) -> Run:
+        offsets = self._params.get(launch.params) or self._keep_params(launch.params)
+        group = self._bind_group(launch.pipeline, ranges)
+        return Run(launch.pipeline, group, offsets, launch.grid, launch.flops, launch.timing)
+
+    def add(self, command: Run | Transfer) -> None:
+        if isinstance(command, Run):
+            if self._dispatches == _BATCH or self._work + command.flops > self._max_work():
+                self._close_batch()
+                # While a kernel compiles, keep recording: the kernels after it then compile at the same time.
+                if not self._compiling:
+                    self.submit()
+            self._compiling |= command.pipeline.native is None
+            self._dispatches += 1
+            self._work += command.flops
+        self._pending.append(command)
 
     def copy(self, source: Range, target: Buffer, offset: int) -> None:
-        self._pending.append(_Copy(source.buffer.native, source.offset, target.native, offset, source.size))
+        self.add(Transfer.of(source, target, offset))
 
     def read_later(self, source: Range) -> Callable[[], Array]:
         """Queue a copy to the host. The function returned waits for it and gives the bytes."""
         with device_faults():
             staging = self._native.create_buffer(size=source.size, usage="MAP_READ|COPY_DST")
-        self._pending.append(_Copy(source.buffer.native, source.offset, staging, 0, source.size))
+        self._pending.append(Transfer(source.buffer.native, source.offset, staging, 0, source.size))
         self.submit()
         with device_faults():
             mapping = staging.map_async("READ_NOSYNC")
@@ -119,8 +119,9 @@ class Commands:
 
     def forget_buffers(self) -> None:
         self._bind_groups.clear()
+        self.epoch += 1
 
-    def _bind_group(self, pipeline: Pipeline, ranges: list[Range]) -> Any:
+    def _bind_group(self, pipeline: Pipeline, ranges: Sequence[Range]) -> Any:
         key = (pipeline, *[(part.buffer.serial, part.offset, part.size) for part in ranges])
         group = self._bind_groups.get(key)
         if group is None:
@@ -134,9 +135,24 @@ class Commands:
             self._bind_groups[key] = group
         return group
 
+    def _keep_params(self, params: bytes) -> tuple[int]:
+        if len(self._params) == _PARAMS_KEPT:
+            self.submit()
+            self.epoch += 1
+            self._params_sent, self._params = 0, {}
+        offsets = self._params[params] = (len(self._params) * PARAMS_BYTES,)
+        return offsets
+
+    def _send_params(self) -> None:
+        if self._params_sent < len(self._params):
+            unsent = itertools.islice(self._params, self._params_sent, None)
+            data = b"".join(params.ljust(PARAMS_BYTES, b"\0") for params in unsent)
+            self._native.queue.write_buffer(self._uniforms, self._params_sent * PARAMS_BYTES, data)
+            self._params_sent = len(self._params)
+
     def _close_batch(self) -> None:
         if self._pending:
-            self._closed.append((self._pending, self._params[: self._dispatches * PARAMS_BYTES]))
+            self._closed.append(self._pending)
             self.largest_submission = max(self.largest_submission, self._work)
             self._pending, self._dispatches, self._work = [], 0, 0.0
 
@@ -145,27 +161,25 @@ class Commands:
         self._compiling = False
         try:
             while self._closed:
-                batch, params = self._closed.popleft()
                 with device_faults():
-                    if params:
-                        self._native.queue.write_buffer(self._uniforms, 0, params)
-                    self._native.queue.submit([self._encode(batch)])
+                    self._send_params()
+                    self._native.queue.submit([self._encode(self._closed.popleft())])
         except BaseException:
             self._closed.clear()
             self.losses += 1
             raise
 
-    def _encode(self, pending: list[_Dispatch | _Copy]) -> Any:
+    def _encode(self, pending: list[Run | Transfer]) -> Any:
         """Consecutive dispatches share a pass, unless they are timed: timestamps belong to passes."""
         encoder = self._native.create_command_encoder()
-        timed = [command.timing for command in pending if isinstance(command, _Dispatch) and command.timing]
+        timed = [command.timing for command in pending if isinstance(command, Run) and command.timing]
         queries = self._native.create_query_set(type="timestamp", count=2 * len(timed)) if timed else None
         compute, stamp = None, 0
         for command in pending:
-            if compute is not None and (timed or isinstance(command, _Copy)):
+            if compute is not None and (timed or isinstance(command, Transfer)):
                 compute.end()
                 compute = None
-            if isinstance(command, _Copy):
+            if isinstance(command, Transfer):
                 encoder.copy_buffer_to_buffer(*command)
                 continue
             if command.timing:
@@ -175,7 +189,7 @@ class Commands:
             elif compute is None:
                 compute = encoder.begin_compute_pass()
             compute.set_pipeline(command.pipeline.wait())
-            compute.set_bind_group(0, command.bind_group, [command.slot * PARAMS_BYTES])
+            compute.set_bind_group(0, command.bind_group, command.offsets)
             compute.dispatch_workgroups(*command.grid)
         if compute is not None:
             compute.end()

@@ -1,52 +1,63 @@
 """An open GPU: makes tensors, runs kernels on them and reads them back."""
 
 import contextlib
+import copy
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
-from port.errors import DeviceError
-from port.gpu import runtimes, shaders
-from port.gpu.adapters import Adapter, choose_adapter
-from port.gpu.commands import Commands, Range, Timing, device_faults
+from port.errors import DeviceError, OutOfMemoryError
+from port.gpu import loops, runtimes, shaders
+from port.gpu.adapters import Adapter
+from port.gpu.checked.checker import Checker
+from port.gpu.checked.choice import Choice, is_switched_on
+from port.gpu.choosing import choose_adapter
+from port.gpu.commands import Commands, device_faults
+from port.gpu.dispatch import Dispatch
+from port.gpu.executor import Action, Copy, Executor, Fresh, Launch, Read, Reading, Span, Timer, Timing, Wait, Write
 from port.gpu.guards import GUARD_BYTES, Guards
-from port.gpu.limits import REQUESTED, Limits
-from port.gpu.memory import HostAllocation, Pool, buffer_size
+from port.gpu.limits import REQUESTED
+from port.gpu.memory import Allocation, HostAllocation, Pool, buffer_size, whole_words
+from port.gpu.runner import Runner
+from port.gpu.sandbox import sandboxed
 from port.gpu.tensor import ITEM_BYTES, NUMPY, Array, DType, Tensor, dtype_of
-from port.gpu.uploads import Uploads
 
+_FRESH = Fresh()
 _MATRIX_FEATURES = ["subgroups", "chromium-experimental-subgroup-matrix"]
 
 
 def open_device(
     device: str | None = None, runtime: str = "auto", *, kernels: str | None = None, guarded: bool = False
 ) -> "Device":
-    """Open the best adapter, or the one that `device` names. `kernels` forces "matrix" or "portable"."""
-    return Device(choose_adapter(device, runtime), kernels, guarded)
+    """Open the best adapter, or the one that `device` names. `kernels` forces "matrix" or "portable".
 
-
-def _words(nbytes: int) -> int:
-    return (nbytes + 3) & ~3
+    It gets the best kernels that pass the self-check. A `guarded` device is for finding faults, so it avoids none.
+    """
+    choice = Choice(choose_adapter(device, runtime), runtime, kernels)
+    checker = choice.checked() if is_switched_on() and not guarded else choice.unchecked()
+    return Device(checker.setup.adapter, guarded=guarded, checker=checker)
 
 
 class Device:
     """Work is recorded and runs later, in order; only reading a tensor waits.
 
     A guarded device fills every new tensor with NaN, and raises `OverrunError` at the next read after a kernel has
-    written past the end of one.
+    written past the end of one. Each call holds `lock`; hold it yourself to keep other threads out of several.
     """
 
-    def __init__(self, adapter: Adapter, kernels: str | None = None, guarded: bool = False) -> None:
-        self.adapter = adapter
-        self.kernels = kernels or adapter.kernels
-        if self.kernels == "matrix" and adapter.matrix is None:
-            raise DeviceError(f"{adapter.name} offers no matrix units through {adapter.runtime}.")
-        self.matrix = adapter.matrix if self.kernels == "matrix" else None
-        self.f16 = adapter.f16
-        self.is_cpu = adapter.kind == "cpu"
-        self.limits = Limits.of(adapter, self.kernels)
+    def __init__(
+        self, adapter: Adapter, kernels: str | None = None, guarded: bool = False, *, checker: Checker | None = None
+    ) -> None:
+        """A `checker`'s setup decides the kernels. Without one they are not checked, as they are by `open_device`."""
+        self.checker = checker = checker or Choice(adapter, adapter.runtime, kernels or adapter.kernels).unchecked()
+        self.adapter, self.hardware = adapter, adapter.hardware
+        self.kernels, self.matrix = checker.setup.kernels, checker.setup.matrix
+        self.f16 = self.hardware.f16
+        self.limits = self.hardware.limits_for(self.kernels)
 
         features = [name for name in ("shader-f16", "timestamp-query") if name in adapter.native.features]
         if self.matrix:
@@ -54,31 +65,61 @@ class Device:
         limits = {name: adapter.native.limits[name] for name in REQUESTED}
         with device_faults():
             self._native = runtimes.request_device(adapter.runtime, adapter.native, features, limits)
+        self._pipelines: dict[Hashable, shaders.Pipeline] = {}
+        self.lock = threading.RLock()
+        self._equip(guarded)
+
+    def _equip(self, guarded: bool) -> None:
         self.memory = Pool(self._native, self.limits.buffer_bytes)
         self.commands = Commands(self._native, lambda: self.limits.work)
-        self._guards = Guards(self._native, self.memory, self.commands) if guarded else None
+        self.executor: Executor = Runner(self._native, self.commands, self.lock)
+        if guarded:
+            self.executor = Guards(self.executor, self._native, self.memory, self.commands)
         self._spare = GUARD_BYTES if guarded else 0
-        self._pipelines: dict[Hashable, shaders.Pipeline] = {}
-        self._timings: list[Timing] | None = None
-        self._uploads = Uploads(self._native)
         self._fence = self.empty((1,), "u32")
 
+    @property
+    def pipelines(self) -> list[shaders.Pipeline]:
+        """Those that have compiled or are compiling."""
+        return list(self._pipelines.values())
+
+    def twin(self, guarded: bool = False) -> "Device":
+        """The same GPU and compiled kernels, with memory of its own."""
+        twin = copy.copy(self)
+        twin._equip(guarded)
+        return twin
+
+    def __deepcopy__(self, memo: object) -> NoReturn:
+        raise TypeError("A device and its tensors cannot be copied in depth. Use `Device.clone` or `Tensor.numpy`.")
+
+    def allocate(self, nbytes: int, on_host: bool = False) -> Allocation:
+        with self.lock:
+            allocation = HostAllocation(nbytes) if on_host else self._take(nbytes)
+            self.executor.execute(_FRESH, [Span(allocation, 0, nbytes)])
+            return allocation
+
+    def _take(self, nbytes: int) -> Allocation:
+        """Idle buffers give way if the budget or the driver refuses a new one."""
+        with contextlib.suppress(OutOfMemoryError):
+            return self.memory.take(nbytes, self._spare)
+        self.trim()
+        return self.memory.take(nbytes, self._spare)
+
     def empty(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        nbytes = math.prod(shape) * ITEM_BYTES[dtype]
-        if not self.memory.has_room(nbytes + self._spare):
-            self.trim()
-        allocation = self.memory.take(nbytes, self._spare)
-        if self._guards:
-            self._guards.poison(allocation)
-        return Tensor(self, allocation, 0, tuple(shape), dtype)
+        return Tensor(self, self.allocate(math.prod(shape) * ITEM_BYTES[dtype]), 0, tuple(shape), dtype)
 
     def footprint(self, nbytes: int) -> int:
         """What a tensor of this size adds to `memory.held`."""
         return buffer_size(nbytes + self._spare)
 
+    def clone(self, tensor: Tensor, on_host: bool = False) -> Tensor:
+        result = Tensor(self, self.allocate(tensor.nbytes, on_host), 0, tensor.shape, tensor.dtype)
+        self.copy(tensor, result)
+        return result
+
     def offload(self, tensor: Tensor) -> Tensor:
         """A copy in the host's memory, which kernels can read and write: each dispatch moves the part that it names."""
-        return Tensor(self, HostAllocation(tensor.numpy()), 0, tensor.shape, tensor.dtype)
+        return self.clone(tensor, on_host=True)
 
     def upload(self, array: Array) -> Tensor:
         """A tensor with the array's shape, type and bits."""
@@ -90,47 +131,41 @@ class Device:
         """Overwrite a tensor, or a view of whole words, after the work recorded so far."""
         if array.size != tensor.size or dtype_of(array) != tensor.dtype:
             raise ValueError(f"Cannot write {array.dtype}{list(array.shape)} to {tensor}.")
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        if isinstance(tensor.allocation, HostAllocation):
-            tensor.allocation.span(tensor.offset, tensor.nbytes)[:] = data
-            return
-        target = self._range(tensor)
-        if data.size < target.size:
-            data = np.concatenate([data, np.full(target.size - data.size, 0xFF, np.uint8)])
-        self._uploads.write(self.commands, data, target.buffer, target.offset)
+        self._execute(Write(array), [_in_words(tensor)])
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Copy bits between two tensors, or views of whole words."""
         if source.nbytes != target.nbytes:
             raise ValueError(f"Cannot copy {source} to {target}.")
-        if isinstance(source.allocation, HostAllocation):
-            self.write(target, source.allocation.span(source.offset, source.nbytes).view(NUMPY[target.dtype]))
-        elif isinstance(target.allocation, HostAllocation):
-            self.write(target, source.numpy().reshape(-1).view(NUMPY[target.dtype]))
-        else:
-            self.commands.copy(self._range(source)._replace(size=self._range(target).size), *self._range(target)[:2])
+        self._execute(Copy(), [Span.of(source) if target.allocation.on_host else _in_words(source), _in_words(target)])
 
-    def read_later(self, tensor: Tensor) -> Callable[[], Array]:
-        """Start copying a tensor to the host. The function returned waits for that, but not for later work."""
-        if isinstance(tensor.allocation, HostAllocation):
-            values = tensor.allocation.span(tensor.offset, tensor.nbytes).view(NUMPY[tensor.dtype]).copy()
-            return lambda: values.reshape(tensor.shape)
-        if self._guards:
-            self._guards.check()
-        skip = tensor.offset % 4
-        span = Range(tensor.allocation.buffer, tensor.offset - skip, max(4, _words(skip + tensor.nbytes)))
-        wait = self.commands.read_later(span)
-        nbytes, dtype, shape = tensor.nbytes, NUMPY[tensor.dtype], tensor.shape
-        return lambda: wait()[skip : skip + nbytes].view(dtype).reshape(shape)
+    def read_later(self, tensor: Tensor, then: Callable[[Array], Any] = np.asarray) -> Reading:
+        """Start copying a tensor to the host. The function returned waits for that, but not for later work.
+
+        It gives what `then` makes of the array.
+        """
+        dtype, shape = NUMPY[tensor.dtype], tensor.shape
+        reading = self._execute(Read(lambda data: then(data.view(dtype).reshape(shape))), [Span.of(tensor)])
+        assert reading is not None
+        return reading
 
     def synchronize(self) -> None:
-        self._fence.numpy()
+        with self.lock:
+            self.executor.execute(Wait(), [Span.of(self._fence)])
 
-    def trim(self) -> None:
-        """Give idle buffers back to the driver, between phases of a run whose tensors differ in size."""
-        self.synchronize()
-        self.commands.forget_buffers()
-        self.memory.trim()
+    def trim(self, thorough: bool = False) -> None:
+        """Give idle buffers back to the driver, between phases of a run whose tensors differ in size.
+
+        A `thorough` one also has the runtime give back what it keeps for reuse.
+        """
+        with self.lock:
+            self.synchronize()
+            self.commands.forget_buffers()
+            self.memory.trim()
+            self.synchronize()  # a runtime frees a destroyed buffer only once later work has finished
+            if thorough:
+                runtimes.release_recycled(self.adapter.runtime, self._native)
+                self.synchronize()
 
     @contextlib.contextmanager
     def profile(self) -> Iterator[list[Timing]]:
@@ -138,12 +173,17 @@ class Device:
         if "timestamp-query" not in self._native.features:
             raise DeviceError(f"{self.adapter.name} has no timestamp queries, so its kernels cannot be timed.")
         timings: list[Timing] = []
-        self._timings = timings
+        with self.lock:
+            timer = self.executor = Timer(self.executor, timings)
         try:
             yield timings
         finally:
-            self._timings = None
-        self.commands.resolve_timings(runtimes.seconds_per_tick(self.adapter.runtime, self._native))
+            with self.lock:
+                timer.timings = None
+                while isinstance(self.executor, Timer) and self.executor.timings is None:
+                    self.executor = self.executor.inner
+        with self.lock:
+            self.commands.resolve_timings(runtimes.seconds_per_tick(self.adapter.runtime, self._native))
 
     def run(
         self,
@@ -151,83 +191,89 @@ class Device:
         grid: Sequence[int],
         tensors: Mapping[str, Tensor | None],
         params: Mapping[str, float] | None = None,
-        given: Mapping[str, Hashable] | None = None,
+        defines: Mapping[str, Hashable] | None = None,
         *,
-        fixed: Sequence[str] = (),
-        flops: float = 0.0,
-        label: str | None = None,
+        given: Mapping[str, Hashable] | None = None,
+        **options: Any,
     ) -> None:
-        """Record one dispatch of `grid` workgroups.
+        """Submit the `Dispatch` that has these fields. `given` is another name for `defines`."""
+        self.submit(Dispatch(kernel, grid, tensors, params or {}, defines or given or {}, **options))
 
-        The template sees `given`, and `type[name]` for each tensor (None for one left out); each combination is
-        compiled once. `params` fill the kernel's `Params`. Those named in `fixed` rarely change, so a GPU compiles
-        them in; a CPU adapter, whose compiler is slow, does not. `flops` bounds the work of a submission.
-        """
+    def submit(self, dispatch: Dispatch) -> None:
+        grid = tuple(dispatch.grid)
         if not 0 < min(grid) <= max(grid) <= self.limits.workgroups:
-            raise ValueError(f"{kernel}: a grid of {tuple(grid)} is outside 1 to {self.limits.workgroups}.")
-        params = params or {}
-        pipeline = self._pipeline(kernel, tensors, params, given or {}, fixed)
-        named = {name: tensor for name in pipeline.tensors if (tensor := tensors.get(name)) is not None}
-        if len(named) < len(pipeline.tensors):
-            raise ValueError(f"{kernel} needs the tensors {', '.join(pipeline.tensors)}.")
-        bound = self._bindable(named)
-        timing = None
-        if self._timings is not None:
-            timing = Timing(label or str(kernel), flops, sum(tensor.nbytes for tensor in bound.values()))
-            self._timings.append(timing)
-        ranges = [self._binding(kernel, tensor) for tensor in bound.values()]
-        self.commands.dispatch(pipeline, ranges, [params[name] for name in pipeline.fields], grid, flops, timing)
-        for name in pipeline.written:
-            if self._guards:
-                self._guards.watch(f"{kernel}: {name}", bound[name].allocation)
-            if bound[name] is not named[name]:
-                self.copy(bound[name], named[name])
+            raise ValueError(f"{dispatch.kernel}: a grid of {grid} is outside 1 to {self.limits.workgroups}.")
+        with self.lock:
+            named = {name: tensor for name, tensor in dispatch.tensors.items() if tensor is not None}
+            bound = {name: tensor if self._binds(tensor) else self.clone(tensor) for name, tensor in named.items()}
+            if not self.executor.compiles:
+                return
+            pipeline = self._pipeline(dispatch)
+            if not all(name in bound for name in pipeline.tensors):
+                raise ValueError(f"{dispatch.kernel} needs the tensors {', '.join(pipeline.tensors)}.")
+            tensors = [bound[name] for name in pipeline.tensors]
+            params = pipeline.packer.pack(*[dispatch.params[name] for name in pipeline.fields])
+            label, nbytes = dispatch.label or pipeline.name, sum(tensor.nbytes for tensor in tensors)
+            launch = Launch(pipeline, params, grid, dispatch.flops, label, nbytes)
+            self.executor.execute(launch, [self._binding(pipeline.name, tensor) for tensor in tensors])
+            for name in pipeline.written:
+                if bound[name] is not named[name]:
+                    self.copy(bound[name], named[name])
 
-    def _pipeline(
-        self,
-        kernel: str | Path,
-        tensors: Mapping[str, Tensor | None],
-        params: Mapping[str, float],
-        given: Mapping[str, Hashable],
-        fixed: Sequence[str],
-    ) -> shaders.Pipeline:
-        types = {name: None if tensor is None else tensor.dtype for name, tensor in tensors.items()}
-        constants = {} if self.is_cpu else {name: int(params[name]) for name in fixed}
-        key = (kernel, *given.items(), None, *types.items(), None, *constants.items())
+    def _execute(self, action: Action, spans: Sequence[Span]) -> Reading | None:
+        with self.lock:
+            return self.executor.execute(action, spans)
+
+    def _pipeline(self, dispatch: Dispatch) -> shaders.Pipeline:
+        types = {name: None if tensor is None else tensor.dtype for name, tensor in dispatch.tensors.items()}
+        constants = {} if self.hardware.is_cpu else {name: int(dispatch.params[name]) for name in dispatch.fixed}
+        key = (dispatch.kernel, *dispatch.defines.items(), None, *types.items(), None, *constants.items())
         pipeline = self._pipelines.get(key)
         if pipeline is None:
-            source = shaders.render(kernel, {**given, "type": types, "matrix": self.matrix, "cpu": self.is_cpu})
-            own = isinstance(kernel, str)
-            if own and self.is_cpu:
-                source = shaders.rolled(source)
-            unchecked = own and not self.is_cpu  # a porter's kernels, and those under test, keep the index checks
-            with runtimes.unchecked_shaders(self.adapter.runtime) if unchecked else contextlib.nullcontext():
-                pipeline = self._pipelines[key] = shaders.build(self._native, str(kernel), source, constants)
+            context = {**dispatch.defines, "type": types, "matrix": self.matrix, "cpu": self.hardware.is_cpu}
+            source = shaders.render(dispatch.kernel, context)
+            pipeline = self._pipelines[key] = self._build(dispatch.kernel, source, constants)
         return pipeline
 
-    def _bindable(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each tensor, or a copy if it is on the host or is a view that starts where this device cannot bind."""
-        bound = dict(tensors)
-        for name, tensor in tensors.items():
-            if tensor.offset % self.limits.offset_alignment or isinstance(tensor.allocation, HostAllocation):
-                bound[name] = self.empty(tensor.shape, tensor.dtype)
-                self.copy(tensor, bound[name])
-        return bound
+    def _build(self, kernel: str | Path, source: str, constants: Mapping[str, int]) -> shaders.Pipeline:
+        """A porter's own kernels keep WebGPU's checks. Ours go without them on a GPU."""
+        if isinstance(kernel, Path):
+            return self._build_sandboxed(str(kernel), source, constants)
+        source = loops.unrolled(source)
+        if self.hardware.is_cpu:
+            return shaders.build(self._native, kernel, loops.rolled(source), constants)
+        with runtimes.unchecked_shaders():
+            return shaders.build(self._native, kernel, source, constants)
 
-    def _binding(self, kernel: str | Path, tensor: Tensor) -> Range:
+    def _build_sandboxed(self, name: str, source: str, constants: Mapping[str, int]) -> shaders.Pipeline:
+        try:
+            return shaders.build(self._native, name, sandboxed(source), constants)
+        except (DeviceError, ValueError) as error:
+            shaders.build(self._native, name, source, constants).wait()  # raises the fault as the porter wrote it
+            raise DeviceError(f"The kernel {name} compiles, but not once its indices are clamped: {error}") from error
+
+    def _binds(self, tensor: Tensor) -> bool:
+        """Whether it is on the GPU, and starts where this device can bind, wherever it moves."""
+        offset = tensor.offset
+        if tensor.motion:
+            offset = math.gcd(offset, tensor.motion.rows.starts.step * tensor.motion.row_bytes)
+        return not (offset % self.limits.offset_alignment or tensor.allocation.on_host)
+
+    def _binding(self, kernel: str, tensor: Tensor) -> Span:
         """Covers the guard bytes too: a runtime that clamps stray writes would otherwise hide them."""
-        size = _words(tensor.nbytes)
+        size = whole_words(tensor.nbytes)
         if size > self.limits.binding_bytes:
             raise DeviceError(
                 f"{kernel} needs {size / 2**20:.0f} MiB of {tensor} at once, and this device binds at most "
                 f"{self.limits.binding_bytes / 2**20:.0f} MiB. Use a smaller --max-area or --chunk-size."
             )
         size = min(max(size, 16) + self._spare, self.limits.binding_bytes & ~3)
-        return Range(tensor.allocation.buffer, tensor.offset, min(size, tensor.allocation.buffer.size - tensor.offset))
+        return Span(tensor.allocation, tensor.offset, size, tensor.motion)
 
-    @staticmethod
-    def _range(tensor: Tensor) -> Range:
-        at_end = tensor.offset + tensor.nbytes == tensor.allocation.nbytes
-        if tensor.offset % 4 or (tensor.nbytes % 4 and not at_end):
-            raise ValueError(f"{tensor} at byte {tensor.offset} does not cover whole words.")
-        return Range(tensor.allocation.buffer, tensor.offset, _words(tensor.nbytes))
+
+def _in_words(tensor: Tensor) -> Span:
+    span = Span.of(tensor)
+    at_end = span.offset + span.nbytes == span.allocation.nbytes
+    if (span.offset % 4 or (span.nbytes % 4 and not at_end)) and not span.allocation.on_host:
+        raise ValueError(f"{tensor} at byte {tensor.offset} does not cover whole words.")
+    return span

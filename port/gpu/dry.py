@@ -1,15 +1,18 @@
-"""A device that only counts memory, on which a run of any size can be rehearsed in seconds."""
+"""The executor that does nothing, so that a run of any size shows its memory and its kernels in seconds."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import copy
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from port.gpu.checked.checker import Gatherer
 from port.gpu.commands import Commands
 from port.gpu.device import Device
+from port.gpu.executor import Action, Executor, Read, Reading, Span
 from port.gpu.memory import Pool
-from port.gpu.tensor import NUMPY, Array, DType, Tensor
+
+T = TypeVar("T")
 
 
 class _Nothing:
@@ -22,58 +25,41 @@ class _Nothing:
         pass
 
 
-class DryDevice(Device):
-    """Allocates as `real` would, but creates no buffer, compiles nothing and looks at no value.
+class Dry(Executor):
+    """What is read from it has every bit set, which to a monitor means that nothing was found."""
 
-    It keeps no buffer idle that is in the way, so its `memory.peak` is the least budget that the work fits.
+    def __init__(self, compiles: bool) -> None:
+        self.compiles = compiles
+
+    def execute(self, action: Action, spans: Sequence[Span]) -> Reading | None:
+        if not isinstance(action, Read):
+            return None
+        nbytes = spans[0].nbytes
+        return lambda: action.decode(np.full(nbytes, 0xFF, np.uint8))
+
+
+def dry_device(real: Device, *, thrifty: bool = False, compiles: bool = False) -> Device:
+    """Chooses tiles and allocates as `real` would, but creates no buffer and looks at no value.
+
+    A `thrifty` one keeps no buffer idle, so its `memory.peak` is the least budget that the work fits. If it
+    `compiles`, each kernel that it meets starts compiling for `real`.
     """
-
-    def __init__(self, real: Device) -> None:
-        vars(self).update(vars(real))  # the ops choose tiles and splits by what the real device is
-        self.memory = Pool(_Nothing(), self.limits.buffer_bytes)
-        self.commands = Commands(_Nothing(), lambda: self.limits.work)
-        self._native = self._guards = None
-
-    def empty(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        self.memory.trim()
-        return super().empty(shape, dtype)
-
-    def write(self, tensor: Tensor, array: Array) -> None:
-        pass
-
-    def copy(self, source: Tensor, target: Tensor) -> None:
-        pass
-
-    def read_later(self, tensor: Tensor) -> Callable[[], Array]:
-        """Every bit is set, which to a monitor means that nothing was found."""
-        value = np.full(8, 0xFF, np.uint8).view(NUMPY[tensor.dtype])[0]
-        shape = tensor.shape
-        return lambda: np.broadcast_to(value, shape)
-
-    def synchronize(self) -> None:
-        pass
-
-    def run(
-        self, kernel: str | Path, grid: Sequence[int], tensors: Mapping[str, Tensor | None], *_: Any, **__: Any
-    ) -> None:
-        self._bindable({name: tensor for name, tensor in tensors.items() if tensor is not None})
+    dry = copy.copy(real)
+    dry.memory = Pool(_Nothing(), real.limits.buffer_bytes, thrifty)
+    dry.commands = Commands(_Nothing(), lambda: real.limits.work)
+    dry.executor = Dry(compiles)
+    return dry
 
 
-class CompilingDevice(DryDevice):
-    """A dry device that has `real` start compiling each kernel that it meets."""
+def warmed_up(real: Device, work: Callable[[Device], T]) -> T:
+    """Does `work` on a dry device that `compiles`. The self-check first takes all of its new tiles at once.
 
-    def __init__(self, real: Device) -> None:
-        super().__init__(real)
-        self._real = real
-
-    def run(
-        self,
-        kernel: str | Path,
-        grid: Sequence[int],
-        tensors: Mapping[str, Tensor | None],
-        params: Mapping[str, float] | None = None,
-        given: Mapping[str, Hashable] | None = None,
-        *_: Any,
-        **options: Any,
-    ) -> None:
-        self._real._pipeline(kernel, tensors, params or {}, given or {}, options.get("fixed", ()))
+    None of those is compiled here before it has passed, since a driver's compiler may crash.
+    """
+    dry = dry_device(real, compiles=True)
+    gatherer = dry.checker = Gatherer(real.checker, lambda: setattr(dry.executor, "compiles", False))
+    result = work(dry)
+    if not gatherer.wanted:
+        return result
+    real.checker.check(gatherer.wanted)
+    return work(dry_device(real, compiles=True))

@@ -1,10 +1,12 @@
 """Catches what a comparison alone would miss: outputs left unwritten, and writes past a tensor's end."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from port.gpu.commands import Commands, Range
+from port.gpu.executor import Action, Executor, Fresh, Launch, Read, Reading, Span, Wait
 from port.gpu.memory import Allocation, Pool
 from port.gpu.tensor import Array
 
@@ -23,11 +25,11 @@ def _pattern(serial: int, nbytes: int) -> Array:
     return np.full(nbytes // 2, 0xFFF0 + serial % _PATTERNS, "<u2").view(np.uint8)
 
 
-class Guards:
+class Guards(Executor):
     """Fills new tensors and the bytes behind them with NaN, and watches those bytes."""
 
-    def __init__(self, native: Any, pool: Pool, commands: Commands) -> None:
-        self._commands = commands
+    def __init__(self, inner: Executor, native: Any, pool: Pool, commands: Commands) -> None:
+        self._inner, self._commands = inner, commands
         self._poison = pool.take(_PATTERNS * _POISON_BYTES)
         self._log = pool.take(_LOG_ENTRIES * GUARD_BYTES)
         self._logged: list[tuple[str, int, int]] = []
@@ -35,23 +37,35 @@ class Guards:
         for n in range(_PATTERNS):
             native.queue.write_buffer(self._poison.buffer.native, n * _POISON_BYTES, _pattern(n, _POISON_BYTES))
 
-    def poison(self, allocation: Allocation) -> None:
+    def execute(self, action: Action, spans: Sequence[Span]) -> Reading | None:
+        if isinstance(action, Fresh) and not spans[0].allocation.on_host:
+            self._fill(spans[0].allocation)
+        elif isinstance(action, (Read, Wait)):
+            self._check()
+        reading = self._inner.execute(action, spans)
+        if isinstance(action, Launch):
+            for name, span in zip(action.pipeline.tensors, spans, strict=True):
+                if name in action.pipeline.written:
+                    self._watch(f"{action.pipeline.name}: {name}", span.allocation)
+        return reading
+
+    def _fill(self, allocation: Allocation) -> None:
         buffer = allocation.buffer
         offset = buffer.serial % _PATTERNS * _POISON_BYTES
         for start in range(0, buffer.size, _POISON_BYTES):
             size = min(_POISON_BYTES, buffer.size - start)
             self._commands.copy(Range(self._poison.buffer, offset, size), buffer, start)
 
-    def watch(self, what: str, allocation: Allocation) -> None:
-        """Keep a copy of the guard bytes as they are now, for the next `check`."""
+    def _watch(self, what: str, allocation: Allocation) -> None:
+        """Keep a copy of the guard bytes as they are now, for the next `_check`."""
         if len(self._logged) == _LOG_ENTRIES:
-            self.check()
+            self._check()
         inside = allocation.nbytes % 4  # copies start on whole words
         guard = Range(allocation.buffer, allocation.nbytes - inside, GUARD_BYTES)
         self._commands.copy(guard, self._log.buffer, len(self._logged) * GUARD_BYTES)
         self._logged.append((what, inside, allocation.buffer.serial))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         logged, self._logged = self._logged, []
         losses, self._losses = self._losses, self._commands.losses
         if not logged or losses != self._losses:  # dropped work includes the copies to the log

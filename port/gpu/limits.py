@@ -1,8 +1,7 @@
 """What one dispatch may ask of a device. The ops split their work to fit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-
-from port.gpu.adapters import Adapter
 
 REQUESTED = (
     "max-buffer-size",
@@ -14,7 +13,7 @@ REQUESTED = (
 )
 
 # Operations in one submission: under a second on a slow GPU of each kind, since Windows resets one that takes two.
-_WORK = {("discrete", "matrix"): 2e12, ("discrete", "portable"): 3e11}
+_WORK_ON_A_CARD = 3e11
 _WORK_ELSEWHERE = 5e10
 
 
@@ -30,8 +29,7 @@ class Limits:
     loop_iterations: int | None  # Mesa 22's lavapipe silently stops an invocation after 65535, over all its loops
 
     @classmethod
-    def of(cls, adapter: Adapter, kernels: str) -> "Limits":
-        native = adapter.native.limits
+    def of(cls, native: Mapping[str, int], kind: str) -> "Limits":
         return cls(
             buffer_bytes=native["max-buffer-size"],
             binding_bytes=native["max-storage-buffer-binding-size"],
@@ -39,6 +37,6 @@ class Limits:
             workgroup_bytes=native["max-compute-workgroup-storage-size"],
             workgroup_size=min(native["max-compute-invocations-per-workgroup"], native["max-compute-workgroup-size-x"]),
             workgroups=min(native["max-compute-workgroups-per-dimension"], 65535),
-            work=_WORK.get((adapter.kind, kernels), _WORK_ELSEWHERE),
-            loop_iterations=65535 if adapter.kind == "cpu" else None,
+            work=_WORK_ON_A_CARD if kind == "discrete" else _WORK_ELSEWHERE,
+            loop_iterations=65535 if kind == "cpu" else None,
         )

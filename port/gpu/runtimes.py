@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 _DAWN_INSTANCE = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
@@ -19,9 +20,11 @@ _DAWN_COMPILING = [
     "wgpuInstanceWaitAny",
 ]
 
+_unchecked = ContextVar("unchecked shaders", default=False)
+
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Drop what drivers print to stderr while they start, unless `WORLDPORT_DRIVER_LOG` is set."""
     if os.environ.get("WORLDPORT_DRIVER_LOG"):
         yield
@@ -39,11 +42,23 @@ def _quiet() -> Iterator[None]:
 
 def native_adapters(runtime: str) -> tuple[Any, ...]:
     """The runtime's adapters; none if it cannot be loaded here. Each can open one device only, so none are kept."""
-    with _quiet():
+    with quiet():
         try:
-            return tuple(_load(runtime).gpu.enumerate_adapters_sync())
+            gpu = _load(runtime).gpu
+            # wgpudawn's public list keeps only one of several identical cards.
+            return tuple(gpu._enumerate_all_adapters() if runtime == "dawn" else gpu.enumerate_adapters_sync())
         except (ImportError, OSError, RuntimeError):
             return ()
+
+
+def load_failure(runtime: str) -> str | None:
+    """Why the runtime cannot be loaded, if it cannot."""
+    with quiet():
+        try:
+            _load(runtime)
+        except (ImportError, OSError, RuntimeError) as error:
+            return " ".join(str(error).split())
+    return None
 
 
 @functools.cache
@@ -58,19 +73,28 @@ def _load(runtime: str) -> Any:
             setattr(libf, name, getattr(lib, name))
     else:
         import wgpu as api
+
+        _offer_unchecked_shaders()
     if not os.environ.get("WORLDPORT_DRIVER_LOG"):
         logging.getLogger(api.__name__).setLevel(logging.CRITICAL)
     return api
 
 
 def dawn_properties(adapter: Any) -> dict[str, Any]:
+    """wgpudawn's, and the subgroup sizes, which it leaves out."""
     from wgpudawn.backends.dawn import extras
+    from wgpudawn.backends.dawn._api import ffi, lib
 
-    return dict(extras.get_adapter_properties(adapter))
+    info = ffi.new("WGPUAdapterInfo *")
+    lib.wgpuAdapterGetInfo(adapter._internal, info)
+    sizes = info.subgroupMinSize, info.subgroupMaxSize
+    lib.wgpuAdapterInfoFreeMembers(info[0])
+    return {**extras.get_adapter_properties(adapter), "subgroup_sizes": sizes}
 
 
 def request_device(runtime: str, adapter: Any, features: list[str], limits: dict[str, int]) -> Any:
-    with _quiet():
+    """Dawn compiles every kernel without WebGPU's safety."""
+    with quiet():
         if runtime == "wgpu":
             return adapter.request_device_sync(required_features=features, required_limits=limits)
         from wgpudawn.backends.dawn import extras
@@ -100,19 +124,33 @@ def create_pipeline(device: Any, name: str, layout: Any, module: Any) -> Any:
 
 
 @contextlib.contextmanager
-def unchecked_shaders(runtime: str) -> Iterator[None]:
-    """Has `wgpu` compile as Dawn does, without clamping indices or counting loops. Only its C API offers that."""
-    if runtime == "dawn":
-        yield
-        return
-    from wgpu.backends.wgpu_native._api import libf
-
-    checked = libf.wgpuDeviceCreateShaderModule
-    libf.wgpuDeviceCreateShaderModule = lambda *arguments: libf.wgpuDeviceCreateShaderModuleTrusted(*arguments, 0)
+def unchecked_shaders() -> Iterator[None]:
+    """In this thread alone, has `wgpu` compile as Dawn does: without clamping indices or counting loops."""
+    token = _unchecked.set(True)
     try:
         yield
     finally:
-        libf.wgpuDeviceCreateShaderModule = checked
+        _unchecked.reset(token)
+
+
+def _offer_unchecked_shaders() -> None:
+    """Only `wgpu`'s C API has them."""
+    from wgpu.backends.wgpu_native._api import libf
+
+    checked = libf.wgpuDeviceCreateShaderModule
+
+    def create(*arguments: Any) -> Any:
+        return libf.wgpuDeviceCreateShaderModuleTrusted(*arguments, 0) if _unchecked.get() else checked(*arguments)
+
+    libf.wgpuDeviceCreateShaderModule = create
+
+
+def release_recycled(runtime: str, device: Any) -> None:
+    """Dawn keeps the blocks that its small buffers lay in, up to a gigabyte, and makes no large buffer of them."""
+    if runtime == "dawn":
+        from wgpudawn.backends.dawn import extras
+
+        extras.reduce_memory_usage(device)
 
 
 def seconds_per_tick(runtime: str, device: Any) -> float:
@@ -127,3 +165,8 @@ def seconds_per_tick(runtime: str, device: Any) -> float:
 def is_runtime_error(error: BaseException) -> bool:
     """Whether a runtime raised `error`. Their `GPUError` classes share no base but `Exception`."""
     return isinstance(error, RuntimeError) or type(error).__module__.startswith("wgpu")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Dawn has a class for it. `wgpu` calls it a validation error, and has only its words."""
+    return type(error).__name__ == "GPUOutOfMemoryError" or "Not enough memory" in str(error)

@@ -19,8 +19,9 @@ from typing import Any
 import jinja2
 
 from port.errors import DeviceError
-from port.gpu import threads
+from port.gpu import loops, threads
 from port.gpu.runtimes import create_pipeline, is_runtime_error
+from port.io import note_input
 from port.resources import shipped
 
 PARAMS_BYTES = 256  # the stride of one dispatch's parameters in the shared uniform buffer
@@ -31,7 +32,6 @@ _BINDING = re.compile(
 )
 _PARAMS = re.compile(r"struct\s+Params\s*\{([^}]*)\}")
 _FIELD = re.compile(r"(\w+)\s*:\s*(\w+)")
-_LOOP_STEP = re.compile(r"(for \(var (\w+) =[^;]*;[^;]*; )\2(?:\+\+| \+= ([^)]*))\)")
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
 # Dawn has only two threads of its own for this, and wgpu none. A driver's compiler takes a second for a large kernel.
 _COMPILERS = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "compiler")
@@ -41,25 +41,23 @@ with contextlib.suppress(AttributeError, RuntimeError):  # `atexit` would run on
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(shipped("layers")),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    templates.globals["constants"] = loops.constants
+    return templates
 
 
 def render(kernel: str | Path, context: Mapping[str, object]) -> str:
     """`kernel` is a name under `layers/`, without its suffix, or the path of any template."""
     if isinstance(kernel, Path):
+        note_input(kernel)
         return _templates().from_string(kernel.read_text(encoding="utf-8")).render(context)
     return _templates().get_template(f"{kernel}.wgsl").render(context)
-
-
-def rolled(source: str) -> str:
-    """Hides the trip counts of `for` loops, which must count in u32. Unrolled, they slow lavapipe's compiler down."""
-    return _LOOP_STEP.sub(lambda loop: f"{loop[1]}{loop[2]} = min({loop[2]} + {loop[3] or '1u'}, 0xfffffffeu))", source)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,19 @@
-"""Work for the host's other cores."""
+"""Work for the host's other cores, and objects that must have one owner."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+
+class Uncopyable:
+    """For what stands for state on the GPU, which a copy would share and corrupt. Refuses `copy` and `pickle` alike."""
+
+    instead = ""
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError(f"A {type(self).__name__} is bound to its GPU and cannot be copied or pickled. {self.instead}")
 
 
 def start(threads: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> Future[T]:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from port.errors import DeviceError
-from port.gpu import Device, OverrunError, open_device, shaders, uploads
-from port.gpu.adapters import choose_adapter
+from port.gpu import Device, Dispatch, OverrunError, open_device, shaders, uploads
+from port.gpu.choosing import choose_adapter
 from port.ops.attention import attention
 from port.ops.elementwise import add
 from port.ops.linear import linear
@@ -91,11 +91,11 @@ def test_a_compile_error_shows_the_line(device, tmp_path):
 def test_an_error_on_a_compilers_thread_is_raised_where_the_kernel_is_needed(device, tmp_path):
     (tmp_path / "wide.wgsl").write_text(COPY.replace("workgroup_size(64)", "workgroup_size(8000)"))
     x, y = device.upload(np.arange(4, dtype=np.uint32)), device.empty((4,), "u32")
-    pipeline = device._pipeline(tmp_path / "wide.wgsl", {"x": x, "y": y}, {}, {}, ())
+    pipeline = device._pipeline(Dispatch(tmp_path / "wide.wgsl", (1,), {"x": x, "y": y}))
     while not pipeline.compiled.done():
         assert x.numpy()[3] == 3
-    device.run(tmp_path / "wide.wgsl", (1,), {"x": x, "y": y}, {"n": 4})
     with pytest.raises(DeviceError, match=r"(?s)wide.wgsl does not compile.*8000"):
+        device.run(tmp_path / "wide.wgsl", (1,), {"x": x, "y": y}, {"n": 4})
         y.numpy()
     assert x.numpy()[3] == 3
 
@@ -155,8 +155,9 @@ def test_choosing_an_adapter(device):
 def test_a_gpu_with_16_kib_of_workgroup_memory_gets_smaller_tiles(portable_device):
     adapter = choose_adapter(None, "wgpu")
     adapter.native.limits["max-compute-workgroup-storage-size"] = 16384  # the runtime now refuses larger kernels
-    small = Device(adapter, guarded=True)
-    small.is_cpu = False
+    limits = dataclasses.replace(adapter.hardware.limits, workgroup_bytes=16384)
+    hardware = dataclasses.replace(adapter.hardware, kind="discrete", limits=limits)
+    small = Device(dataclasses.replace(adapter, hardware=hardware), guarded=True)
     x = normal(128, 1, 128)
     (X,) = upload(small, x)
     flat = exact(x[:, 0])
@@ -167,9 +168,9 @@ def test_a_gpu_with_16_kib_of_workgroup_memory_gets_smaller_tiles(portable_devic
 @pytest.mark.parametrize("threads", [True, False])
 def test_large_uploads_go_round_the_ring_and_keep_their_place_among_the_kernels(device, monkeypatch, threads):
     monkeypatch.setattr(uploads, "_PIECE", 1 << 20)
-    monkeypatch.setattr(device, "_uploads", uploads.Uploads(device._native))
+    device = device.twin()
     if not threads:
-        device._uploads._threads.shutdown()
+        device.executor._uploads._threads.shutdown()
     first, second = np.random.default_rng(0).integers(0, 1 << 32, (2, (5 << 18) + 3), np.uint32)
     tensor = device.upload(first)
     before = device.empty(tensor.shape, "u32")
@@ -184,7 +185,7 @@ def test_a_gpu_compiles_our_kernels_without_index_checks(portable_device, monkey
 
     trusted, calls = libf.wgpuDeviceCreateShaderModuleTrusted, []
     monkeypatch.setattr(libf, "wgpuDeviceCreateShaderModuleTrusted", lambda *a: calls.append(a[2]) or trusted(*a))
-    monkeypatch.setattr(portable_device, "is_cpu", False)
+    monkeypatch.setattr(portable_device, "hardware", dataclasses.replace(portable_device.hardware, kind="discrete"))
     monkeypatch.setattr(portable_device, "_pipelines", {})
     x = portable_device.upload(np.arange(9, dtype=np.float32))
     assert add(x, x).numpy().tolist() == list(range(0, 18, 2))

@@ -1,22 +1,26 @@
 """Real runs of the seeded tiny checkpoint, whose second block is a state-space one."""
 
 import dataclasses
+import gc
 import json
+import logging
 import os
 import re
 
 import numpy as np
 import pytest
 
-from port.config import Settings
 from port.errors import DeviceError, InputError
 from port.gpu import open_device
 from port.gpu.sizes import parse_size
-from port.inputs.camera import CameraPath
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.config import Settings
+from port.models.lingbot.inputs.camera import CameraPath
+from port.models.lingbot.networks.placement import CACHE, FILMS, WEIGHTS
 from port.models.lingbot.world import World
-from port.nn.placement import Kind
+from port.planner import plan
 from tests.cli.harness import INTRINSICS, PROMPT, picture, run, walk
+from tests.memory.helpers import pretend_memory
 
 pytestmark = pytest.mark.portable
 
@@ -30,6 +34,7 @@ def gpu():
 
 
 def rollout(gpu, memory, settings=SETTINGS, precision="f16"):
+    gc.collect()
     gpu.trim()
     gpu.memory.peak, gpu.memory.budget = gpu.memory.held, None
     world = World(open_checkpoint(), device=gpu, memory=memory, precision=precision)
@@ -42,41 +47,87 @@ def results(chunks):
 
 @pytest.fixture(scope="module")
 def unlimited(gpu):
-    return results(rollout(gpu, None)), gpu.memory.peak
+    """The video, and the bytes that the chunks took."""
+    return results(rollout(gpu, None)), gpu.memory.held
+
+
+def least(gpu, settings=SETTINGS, precision="f16"):
+    """The floor, to the byte."""
+    planned = rollout(gpu, "1G", settings, precision)
+    run = planned._memory._run(planned._start, planned._settings)
+    return gpu.memory.held - gpu.memory.idle + plan.floor(run, planned.plan.usage)
 
 
 @pytest.fixture(scope="module")
 def floor(gpu):
-    return rollout(gpu, "1G").plan.floor
+    return least(gpu)
 
 
-def budget_for_half_of(gpu, floor, kind):
-    """With room for idle buffers, and for all that is more worth keeping."""
-    sizes = rollout(gpu, floor).plan.bytes_of
-    better = list(Kind)[1 : list(Kind).index(kind)]
-    return floor + floor // 2 + sum(map(sizes, better)) + sizes(kind) // 2
-
-
-@pytest.mark.parametrize("kind", [Kind.FILMS, Kind.WEIGHTS, Kind.CACHE])
-def test_each_remedy_keeps_the_budget_and_the_video(gpu, unlimited, floor, kind):
-    video, peak = unlimited
-    budget = budget_for_half_of(gpu, floor, kind)
+@pytest.mark.parametrize("kind", [FILMS, WEIGHTS, CACHE], ids=["films", "weights", "cache"])
+def test_each_remedy_keeps_the_budget_and_the_video(gpu, unlimited, kind):
+    usage = rollout(gpu, "1G").plan.usage
+    cheaper = sum(size for item, size in usage.items.items() if item.kind.cost < kind.cost)
+    budget = usage.steps_peak - cheaper
     planned = rollout(gpu, budget)
     assert planned.plan.bytes_of(kind)
-    assert not any(planned.plan.bytes_of(better) for better in list(Kind)[: list(Kind).index(kind)])
-    assert results(planned) == video
-    assert gpu.memory.peak <= budget < peak
+    assert all(item in planned.plan.evicted for item in usage.items if item.kind.cost < kind.cost)
+    assert results(planned) == unlimited[0]
+    assert gpu.memory.peak <= budget
 
 
 def test_the_floor_is_met_to_the_byte(gpu, unlimited, floor):
     planned = rollout(gpu, floor)
-    assert all(planned.plan.bytes_of(kind) for kind in Kind)
+    assert planned.plan.evicted == planned.plan.usage.items
     assert results(planned) == unlimited[0]
     assert gpu.memory.peak == floor
 
 
-def test_an_ample_budget_changes_nothing(gpu, unlimited):
-    assert not rollout(gpu, 2 * unlimited[1]).plan.evicted
+def test_with_room_to_spare_rollouts_share_their_weights_and_have_their_buffers_before_the_first_frame(
+    gpu, unlimited, monkeypatch
+):
+    pretend_memory(monkeypatch, gpu, told=1 << 30)
+    planned = rollout(gpu, None)
+    first, second = iter(planned), iter(planned)
+    chunks = [next(first)]
+    alone = gpu.memory.held
+    assert not planned.plan.evicted
+    assert alone >= 0.99 * unlimited[1]
+    next(second)
+    assert gpu.memory.held < 2 * alone - 0.9 * planned.plan.usage.weights
+    assert results([*chunks, *first]) == unlimited[0]
+
+
+def test_the_budget_defaults_to_what_is_free(gpu, unlimited, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "port")
+    pretend_memory(monkeypatch, gpu, told=unlimited[1], real=unlimited[1])
+    assert results(rollout(gpu, None)) == unlimited[0]
+    assert gpu.memory.peak <= 0.75 * unlimited[1] + 1
+    assert "To fit" in caplog.text
+    assert "Starting again" not in caplog.text
+
+
+def test_a_driver_that_has_less_than_it_told_is_found_out_before_the_first_frame(gpu, unlimited, monkeypatch, caplog):
+    """The first chunk alone would fit."""
+    caplog.set_level(logging.INFO, "port")
+    pretend_memory(monkeypatch, gpu, told=1 << 30, real=0.99 * unlimited[1])
+    chunks = iter(rollout(gpu, None))
+    first = next(chunks)
+    assert "Starting again with a budget of" in caplog.text
+    assert results([first, *chunks]) == unlimited[0]
+
+
+def test_a_driver_that_has_less_than_the_floor_ends_the_attempts(gpu, floor, monkeypatch):
+    pretend_memory(monkeypatch, gpu, told=1 << 30, real=floor // 2)
+    with pytest.raises(DeviceError, match="out of memory"):
+        list(rollout(gpu, None))
+
+
+def test_unified_memory_gains_nothing_by_the_host(gpu, unlimited, monkeypatch):
+    pretend_memory(monkeypatch, gpu, told=1 << 30, unified=True)
+    assert {item.kind for item in rollout(gpu, int(0.99 * unlimited[1])).plan.evicted} == {FILMS}
+    pretend_memory(monkeypatch, gpu, told=unlimited[1] // 2, unified=True)
+    with pytest.raises(InputError, match=r"the host's too.*Close other programs.*--precision int8"):
+        rollout(gpu, None)
 
 
 def test_a_plan_that_overfills_the_host_is_warned_of(gpu, floor, monkeypatch, caplog):
@@ -94,7 +145,7 @@ def test_memory_does_not_grow_along_a_clip(gpu):
 
 def test_a_budget_holds_one_rollout_at_a_time(gpu):
     settings = dataclasses.replace(SETTINGS, frames=1, chunk_size=1, timestep_indices=(0,))
-    planned = rollout(gpu, rollout(gpu, "1G", settings).plan.floor, settings)
+    planned = rollout(gpu, least(gpu, settings), settings)
     first = iter(planned)
     expected = results([next(first)])
     with pytest.raises(DeviceError, match="one rollout at a time"):
@@ -109,14 +160,14 @@ def test_a_refusal_comes_before_any_work_and_its_advice_holds(gpu):
         rollout(gpu, "100K", settings, "f32")
     assert gpu.memory.peak < 4096
     needed = re.search(r"Give --memory (\S+) or more", str(refusal.value))[1]
-    assert rollout(gpu, needed, settings, "f32").plan.floor <= parse_size(needed)
+    assert rollout(gpu, needed, settings, "f32").plan.usage.peak <= parse_size(needed)
 
     advice = re.findall(r"(\S+) with --([a-z-]+) (\w+)", str(refusal.value))
     assert {"precision", "max-area", "chunk-size"} <= {flag for _, flag, _ in advice}
     for size, flag, value in advice:
         change = {} if flag == "precision" else {flag.replace("-", "_"): int(value)}
         smaller = rollout(gpu, size, dataclasses.replace(settings, **change), "f32" if change else value)
-        assert smaller.plan.floor <= parse_size(size) < parse_size(needed)
+        assert smaller.plan.usage.peak <= parse_size(size) < parse_size(needed)
 
 
 @pytest.mark.parametrize(("size", "message"), [("8", "such as 8G"), ("100K", "Give --memory")])
