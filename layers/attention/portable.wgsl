@@ -1,255 +1,257 @@
 // Flash attention in core WGSL.
 //
-// Contract  o[i, h] = sum_j softmax_j(scale * q[i, h] . k[j, h] + bias[h, i, j]) * v[j, h], all in f32.
-// Layout    q, o: [queries, heads, D]. k, v: [keys, heads, D]. See scores.wgsl and result.wgsl.
-// Tile      A workgroup owns tile.queries queries of one head and takes keys tile.keys at a time with a running
-//           softmax. An invocation keeps 8 queries' scores and results in registers, and tile.across of them share
-//           those queries. Both products stage their operands in slices; if an invocation has little of one to load,
-//           it fetches the next while this one is multiplied. Grid: (query tiles, heads, spans of keys).
-// Given     D; tile; DOUBLE, to stage into two copies in turn, with one barrier a slice in place of two.
+// Contract  o[i, h] = sum_j softmax_j(scale * q[i, h] . k[j, h] + bias[h, i, j]) * v[j, h]. Q.K is summed exactly, in
+//           words of f32 or i8. P.V is summed in f32, or with words of f16 in f16 for one round and then in f32.
+// Layout    q, o: [queries, heads, D]. k, v: [keys, heads, D]. q, k and v are floats, or all i8 with a scale for each
+//           head of each token. See scores.wgsl and result.wgsl.
+// Tile      A workgroup owns tile.queries of one head and takes keys KEYS at a time with a running softmax. An invocation
+//           keeps the scores and results of tile.own queries in registers, and TX invocations share those. Both products
+//           stage their operands in slices of TX words; if an invocation has little of one to load, and the tile is not
+//           frugal, it fetches the next while this one is multiplied. Grid: (query tiles, heads, splits).
+// Defines   D; tile; COPIES: with 2, slices are staged into two copies in turn, with one barrier each in place of two.
 {% import "common/access.wgsl" as access with context %}
-{% import "common/jobs.wgsl" as jobs %}
+{% import "common/words.wgsl" as words with context %}
+{% import "common/loops.wgsl" as loops %}
 {% include "attention/scores.wgsl" %}
-{% set HALVES = D % 4 == 0 and type.q == type.k == type.v == "f16" %}
-alias Loaded = vec4<{{ "f16" if HALVES else "f32" }}>;
-{% for name in ["q", "k", "v"] %}
-{{ access.input4(name, D % 4 == 0, HALVES) }}
-fn load_{{ name }}(token: u32, head: u32, channel: u32) -> Loaded {
-  {% if D % 4 == 0 %}
-    return {{ name }}_vector((token * p.heads + head) * (D / 4u) + channel / 4u);
-  {% else %}
-    return {{ name }}4((token * p.heads + head) * D + channel, D - channel);
-  {% endif %}
-}
-{% endfor %}
 {% include "attention/result.wgsl" %}
-
-{% set KEY_QUADS = range(tile.keys // 4 // tile.across) %}
-{% set CHANNEL_QUADS = range(-(-D // (4 * tile.across))) %}
-{% set UNROLL = 1 if cpu else tile.across %}
-{% set THREADS = tile.threads %}
-{% set JOBS = {"qk": (tile.queries + tile.keys) * tile.across // 16, "v": tile.across ** 2 * CHANNEL_QUADS | length} %}
-{% set AHEAD = JOBS.v <= 4 * THREADS %}
-const TX = {{ tile.across }}u;
-const TY = {{ tile.queries // 8 }}u;
-const THREADS = TX * TY;
-const KEYS = {{ tile.keys }}u;
-const SLICE = TX;  // channels of Q.K, and keys of P.V, staged at once
-const V_QUADS = {{ CHANNEL_QUADS | length }}u * TX;
-const LEFT_PITCH = 2u * TY + 1u;
+{{ constants(tile.constants(D, cpu)) }}
+{% for kind in [tile.score_word, tile.value_word] | unique %}
+{{ words.declare(kind) }}
+{% endfor %}
+{% include "common/places.wgsl" %}
+const COPIES = {{ COPIES }}u;
+{% set H = tile.own // 4 %}
+{% set OWN_QUADS = "TWO" if H == 2 else "ONE" %}
+const {{ OWN_QUADS }}: u32 = {{ H }};
+const FOUR: u32 = 4;
+const V_QUADS = CHANNEL_QUADS * TX;
+const LEFT_PITCH = {{ H }}u * TY + 1u;
 const RIGHT_PITCH = max(KEYS / 4u, V_QUADS) + 1u;
+const Q_JOBS = {{ H }}u * TY * TX / 4u;
+const QK_JOBS = Q_JOBS + KEYS / 4u * TX / 4u;
+const V_JOBS = TX * V_QUADS;
+const AHEAD = {{ "false" if tile.frugal else "V_ROUNDS <= 4u" }};
+const SLICE = TX * QK_EACH;  // the channels of Q.K that are staged at once
+const ROUNDS = KEYS / TX / V_EACH;  // of P.V
 
-const Q_JOBS = 2u * TY * SLICE / 4u;
-const LAST_QUAD = (D - 1u) / 4u * 4u;
+// Sums are [quad of keys or channels][quad of queries], and a block's column e holds element e of that quad.
+alias Scores = array<mat4x4f, {{ H }}u * KEY_QUADS>;
 
-var<workgroup> left: array<vec4f, {{ "2u * " if DOUBLE }}SLICE * LEFT_PITCH>;  // [channel or key][quad of queries]
-var<workgroup> right: array<vec4f, {{ "2u * " if DOUBLE }}SLICE * RIGHT_PITCH>;  // [channel][quad of keys], or [key][quad of channels]
-{{ "var<private> side: u32;" if DOUBLE else "const side = 0u;" }}  // the first row of the copy in use
-{% set DONE = "side = SLICE - side;" if DOUBLE else "workgroupBarrier();" %}
+var<workgroup> left: array<vec4u, COPIES * TX * LEFT_PITCH>;  // [word][quad of queries]
+var<workgroup> right: array<vec4u, COPIES * TX * RIGHT_PITCH>;  // [word][quad of keys or channels]
+var<private> side: u32;  // the first row of the copy in use
+var<private> t: u32;
+var<private> own: vec2u;  // this invocation's place
+var<private> head: u32;
+var<private> query0: u32;
+var<private> end: u32;
+var<private> next_qk: array<array<Loaded, 4>, QK_ROUNDS>;
+var<private> next_v: array<Values, V_ROUNDS>;
 
-// A job is four channels of four queries, or from Q_JOBS on of four keys.
-fn fetch_qk(job: u32, query0: u32, key0: u32, end: u32, head: u32, channel0: u32) -> array<Loaded, 4> {
-    let channel = min(channel0 + job % (SLICE / 4u) * 4u, LAST_QUAD);
+{% include "attention/operands.wgsl" %}
+
+fn next_slice() { if COPIES == 2u { side = TX - side; } else { workgroupBarrier(); } }
+fn has_job(round: u32, jobs: u32) -> bool { return (round + 1u) * THREADS <= jobs || t + round * THREADS < jobs; }
+
+// A job is four words of four queries, or from Q_JOBS on of four keys.
+fn fetch_qk(job: u32, key0: u32, channel0: u32) -> array<Loaded, 4> {
+    let channel = min(channel0 + job % (TX / 4u) * 4u * QK_EACH, (D - 1u) & ~(4u * QK_EACH - 1u));
+    var loaded: array<Loaded, 4>;
     if job < Q_JOBS {
-        let first = query0 + job / (SLICE / 4u) * 4u;
-        return array({% for i in range(4) %}load_q(min(first + {{ i }}u, p.queries - 1u), head, channel), {% endfor %});
+        for (var i = 0u; i < FOUR; i++) { loaded[i] = load_q(min(query0 + job / (TX / 4u) * 4u + i, p.queries - 1u), channel); }
+    } else {
+        for (var i = 0u; i < FOUR; i++) { loaded[i] = load_k(min(key0 + (job - Q_JOBS) / (TX / 4u) * 4u + i, end - 1u), channel); }
     }
-    let first = key0 + (job - Q_JOBS) / (SLICE / 4u) * 4u;
-    return array({% for i in range(4) %}load_k(min(first + {{ i }}u, end - 1u), head, channel), {% endfor %});
+    return loaded;
 }
 
 fn stage_qk(job: u32, channel0: u32, loaded: array<Loaded, 4>) {
-    let c = job % (SLICE / 4u) * 4u;
-    var turned = transpose(mat4x4f({% for i in range(4) %}vec4f(loaded[{{ i }}]), {% endfor %}));
-    if D % SLICE != 0u && channel0 + c >= D { turned = mat4x4f(); }
+    let word = job % (TX / 4u) * 4u;
+    var turned: array<vec4u, 4>;
+    if D % SLICE == 0u || channel0 + word * QK_EACH < D {
+        for (var i = 0u; i < FOUR; i++) { turned[i] = vec4u(words_of(loaded[0])[i], words_of(loaded[1])[i], words_of(loaded[2])[i], words_of(loaded[3])[i]); }
+    }
     if job < Q_JOBS {
-{% for i in range(4) %}
-        left[(side + c + {{ i }}u) * LEFT_PITCH + job / (SLICE / 4u)] = turned[{{ i }}];
-{% endfor %}
+        for (var i = 0u; i < FOUR; i++) { left[(side + word + i) * LEFT_PITCH + job / (TX / 4u)] = turned[i]; }
     } else {
-{% for i in range(4) %}
-        right[(side + c + {{ i }}u) * RIGHT_PITCH + (job - Q_JOBS) / (SLICE / 4u)] = turned[{{ i }}];
-{% endfor %}
+        for (var i = 0u; i < FOUR; i++) { right[(side + word + i) * RIGHT_PITCH + (job - Q_JOBS) / (TX / 4u)] = turned[i]; }
     }
 }
 
-// A job is four channels of one value. Row n of a round's slice is the key whose P comes from the invocations with
-// tx = n. Channels past D repeat the last ones, and their sums are dropped.
-fn fetch_v(job: u32, key0: u32, end: u32, head: u32, round: u32) -> Loaded {
-    let key = key0 + (round / 4u * TX + job / V_QUADS) * 4u + round % 4u;
-    return load_v(min(key, end - 1u), head, min(job % V_QUADS * 4u, LAST_QUAD));
+// A job is one word of four channels. Row x of a round's slice has the keys whose P comes from the invocations at x.
+// Channels past D repeat the last ones, and their sums are dropped.
+fn fetch_v(job: u32, key0: u32, round: u32) -> Values {
+    let key = key0 + (round * V_EACH / 4u * TX + job / V_QUADS) * 4u + round * V_EACH % 4u;
+    return load_values(key, min(job % V_QUADS * 4u, (D - 1u) & ~3u));
 }
 
-fn stage_v(job: u32, loaded: Loaded) { right[(side + job / V_QUADS) * RIGHT_PITCH + job % V_QUADS] = vec4f(loaded); }
+fn stage_v(job: u32, values: Values) { right[(side + job / V_QUADS) * RIGHT_PITCH + job % V_QUADS] = staged_values(values); }
 
-{# Both kinds of job wait in the same registers. #}
-{% macro each_job(kind) %}
-  {% for n in range(-(-JOBS[kind] // THREADS)) %}
-    {% set next = "next%d" % n if kind == "qk" else "next%d[%d]" % (n // 4, n % 4) %}
-            {{ jobs.guard(n, JOBS[kind], THREADS) }}{ {{ caller(next, "t + %du" % (n * THREADS)) | trim }} }
-  {% endfor %}
-{% endmacro %}
-{% macro fetch_next(kind, where) %}
-  {% call(next, job) each_job(kind) %}{{ next }} = fetch_{{ kind }}({{ job }}, {{ where }});{% endcall %}
-{% endmacro %}
+fn prefetch_qk(key0: u32, channel0: u32) {
+    for (var n = 0u; n < QK_ROUNDS; n++) { if has_job(n, QK_JOBS) { next_qk[n] = fetch_qk(t + n * THREADS, key0, channel0); } }
+}
+fn prefetch_v(key0: u32, round: u32) {
+    for (var n = 0u; n < V_ROUNDS; n++) { if has_job(n, V_JOBS) { next_v[n] = fetch_v(t + n * THREADS, key0, round); } }
+}
 
-{# sums{h}_{j} is a mat4x4f whose column e holds, for element e of this invocation's j-th quad, the four queries of half h. #}
-{% macro multiply(sums, quads) %}
-            for (var n = 0u; n < SLICE; n += {{ UNROLL }}u) {
-  {% for u in range(UNROLL) %}
-                {
-                    let a0 = left[(side + n + {{ u }}u) * LEFT_PITCH + ty];
-                    let a1 = left[(side + n + {{ u }}u) * LEFT_PITCH + TY + ty];
-    {% for j in quads %}
-                    let b{{ j }} = right[(side + n + {{ u }}u) * RIGHT_PITCH + {{ j }}u * TX + tx];
-      {% for e in range(4) %}
-                    {{ sums }}0_{{ j }}[{{ e }}] += a0 * b{{ j }}[{{ e }}];
-                    {{ sums }}1_{{ j }}[{{ e }}] += a1 * b{{ j }}[{{ e }}];
-      {% endfor %}
-    {% endfor %}
-                }
-  {% endfor %}
+{% for name, kind, quads in [("keys", tile.score_word, "KEY_QUADS"), ("values", tile.value_word, "CHANNEL_QUADS")] %}
+alias Blocks_{{ name }} = array<Block_{{ kind }}, {{ H }}u * {{ quads }}>;
+fn multiply_{{ name }}(blocks: ptr<function, Blocks_{{ name }}>) {
+    for (var first = 0u; first < TX; {{ loops.step("first", "UNROLL", tile.frugal) }}) {
+        for (var w = 0u; w < UNROLL; w++) {
+            let row = side + first + w;
+            let a = array(left[row * LEFT_PITCH + own.y]{{ ", left[row * LEFT_PITCH + TY + own.y]" if H == 2 }});
+            for (var j = 0u; j < {{ quads }}; j++) {
+                let b = right[row * RIGHT_PITCH + j * TX + own.x];
+                (*blocks)[{{ H }}u * j] = product_{{ kind }}((*blocks)[{{ H }}u * j], b, a[0]);
+  {% if H == 2 %}
+                (*blocks)[{{ H }}u * j + 1u] = product_{{ kind }}((*blocks)[{{ H }}u * j + 1u], b, a[1]);
+  {% endif %}
             }
-{% endmacro %}
-{# Combines name0 and name1 over the invocations that share their queries. #}
-{% macro across_sharers(name, combine) %}
-        left[(side + tx) * LEFT_PITCH + ty] = {{ name }}0;
-        left[(side + tx) * LEFT_PITCH + TY + ty] = {{ name }}1;
-        workgroupBarrier();
-        {{ name }}0 = left[side * LEFT_PITCH + ty];
-        {{ name }}1 = left[side * LEFT_PITCH + TY + ty];
-        for (var n = 1u; n < TX; n++) {
-            {{ name }}0 = {{ combine % (name ~ "0", "left[(side + n) * LEFT_PITCH + ty]") }};
-            {{ name }}1 = {{ combine % (name ~ "1", "left[(side + n) * LEFT_PITCH + TY + ty]") }};
         }
-        {{ DONE }}
-{% endmacro %}
-
-fn adjusted4(block: mat4x4f, head: u32, query: u32, key: u32, end: u32) -> mat4x4f {
-    var result = block;
-{% for e in range(4) %}
-  {% for i in range(4) %}
-    result[{{ e }}][{{ i }}] = adjusted(block[{{ e }}][{{ i }}], head, query + {{ i }}u, key + {{ e }}u, end);
-  {% endfor %}
+    }
+}
 {% endfor %}
+
+fn first_query(half: u32) -> u32 { return query0 + (half * TY + own.y) * 4u; }
+
+fn scores_of(key0: u32) -> Scores {
+    var blocks: Blocks_keys;
+    var factors: array<vec4f, KEY_QUADS>;
+    for (var j = 0u; j < KEY_QUADS; j++) { factors[j] = key_scales(key0 + (j * TX + own.x) * 4u); }
+    for (var channel0 = 0u; channel0 < D; {{ loops.step("channel0", "SLICE", tile.frugal) }}) {
+        if AHEAD {
+            for (var n = 0u; n < QK_ROUNDS; n++) { if has_job(n, QK_JOBS) { stage_qk(t + n * THREADS, channel0, next_qk[n]); } }
+        } else {
+            for (var job = t; job < QK_JOBS; job += THREADS) { stage_qk(job, channel0, fetch_qk(job, key0, channel0)); }
+        }
+        workgroupBarrier();
+        if AHEAD {
+            if channel0 + SLICE < D { prefetch_qk(key0, channel0 + SLICE); } else { prefetch_v(key0, 0u); }
+        }
+        multiply_keys(&blocks);
+        next_slice();
+    }
+    var scores: Scores;
+    for (var j = 0u; j < KEY_QUADS; j++) {
+        for (var h = 0u; h < {{ OWN_QUADS }}; h++) {
+            let block = floats_{{ tile.score_word }}(blocks[{{ H }}u * j + h]);
+            scores[{{ H }}u * j + h] = mat4x4f(block[0] * factors[j].x, block[1] * factors[j].y, block[2] * factors[j].z, block[3] * factors[j].w);
+        }
+    }
+    if {{ "true" if type.bias else "key0 + KEYS >= end" }} {
+        for (var j = 0u; j < KEY_QUADS; j++) {
+            for (var h = 0u; h < {{ OWN_QUADS }}; h++) { scores[{{ H }}u * j + h] = adjusted4(scores[{{ H }}u * j + h], first_query(h), key0 + (j * TX + own.x) * 4u); }
+        }
+    }
+    return scores;
+}
+
+fn adjusted4(block: mat4x4f, query: u32, key: u32) -> mat4x4f {
+    var result = block;
+    for (var e = 0u; e < FOUR; e++) {
+        for (var i = 0u; i < FOUR; i++) { result[e][i] = adjusted(block[e][i], head, query + i, key + e, end); }
+    }
     return result;
 }
 
+// The maximum or the sum of each query's value, over the invocations that share it.
+fn across_sharers(values: array<vec4f, {{ H }}>, is_max: bool) -> array<vec4f, {{ H }}> {
+    var whole: array<vec4f, {{ H }}>;
+    for (var h = 0u; h < {{ OWN_QUADS }}; h++) { left[(side + own.x) * LEFT_PITCH + h * TY + own.y] = bitcast<vec4u>(values[h]); }
+    workgroupBarrier();
+    for (var h = 0u; h < {{ OWN_QUADS }}; h++) { whole[h] = bitcast<vec4f>(left[side * LEFT_PITCH + h * TY + own.y]); }
+    for (var x = 1u; x < TX; {{ loops.step("x", "1u", tile.frugal) }}) {
+        for (var h = 0u; h < {{ OWN_QUADS }}; h++) {
+            let other = bitcast<vec4f>(left[(side + x) * LEFT_PITCH + h * TY + own.y]);
+            whole[h] = select(whole[h] + other, max(whole[h], other), is_max);
+        }
+    }
+    next_slice();
+    return whole;
+}
+
+// Stages P of this invocation's first keys and moves the other scores up, so that no loop indexes a register.
+fn stage_weights(scores: ptr<function, Scores>, h: u32, scale: vec4f, top: vec4f) -> vec4f {
+    var weights: array<vec4f, V_EACH>;
+    var sum = vec4f();
+    for (var e = 0u; e < V_EACH; e++) {
+        weights[e] = exp2((*scores)[h][e] * scale - top);
+        sum = select(sum + weights[e], weights[e], e == 0u);
+    }
+    left[(side + own.x) * LEFT_PITCH + h * TY + own.y] = staged_floats(weights);
+    for (var n = 0u; n < LATER_KEYS; n++) { (*scores)[n / 4u * {{ H }}u + h][n % 4u] = (*scores)[(n + V_EACH) / 4u * {{ H }}u + h][(n + V_EACH) % 4u]; }
+    return sum;
+}
+
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
-    let tx = t % TX;
-    let ty = t / TX;
-    let head = group.y;
-    let query0 = group.x * 8u * TY;
-    let start = group.z * p.span;
-    let end = min(start + p.span, p.keys);
-    let scale = p.scale * LOG2_E;
-{% for h in range(2) %}
-    let query_half{{ h }} = query0 + ({{ h }}u * TY + ty) * 4u;
-    var top{{ h }} = vec4f(FLOOR);
-    var total{{ h }} = vec4f();
-  {% for j in CHANNEL_QUADS %}
-    var o{{ h }}_{{ j }} = mat4x4f();
-  {% endfor %}
-{% endfor %}
-{% if AHEAD %}
-  {% for n in range(-(-JOBS.qk // THREADS)) %}
-    var next{{ n }}: array<Loaded, 4>;
-  {% endfor %}
-{{ fetch_next("qk", "query0, start, end, head, 0u") }}
-{% endif %}
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
+    t = index;
+    own = place_of(t);
+    head = group.y;
+    query0 = group.x * {{ tile.own }}u * TY;
+    let start = group.z * p.split;
+    end = min(start + p.split, p.keys);
+    let scale = array(p.scale * LOG2_E * query_scales(first_query(0u)){{ ", p.scale * LOG2_E * query_scales(first_query(1u))" if H == 2 }});
+    var top = array(vec4f(FLOOR){{ ", vec4f(FLOOR)" if H == 2 }});
+    var total: array<vec4f, {{ H }}>;
+    var sums: {{ "Blocks_values" if tile.value_word == "f32" else "array<mat4x4f, %du * CHANNEL_QUADS>" % H }};
+    if AHEAD { prefetch_qk(start, 0u); }
 
-    for (var key0 = start; key0 < end; key0 += KEYS) {
-{% for h in range(2) %}
-  {% for j in KEY_QUADS %}
-        var s{{ h }}_{{ j }} = mat4x4f();
-  {% endfor %}
-{% endfor %}
-        for (var channel0 = 0u; channel0 < D; channel0 += SLICE) {
-{% if AHEAD %}
-  {% call(next, job) each_job("qk") %}stage_qk({{ job }}, channel0, {{ next }});{% endcall %}
-            workgroupBarrier();
-            if channel0 + SLICE < D {
-{{ fetch_next("qk", "query0, key0, end, head, channel0 + SLICE") }}
+    for (var key0 = start; key0 < min(start + p.split, p.keys); key0 += KEYS) {
+        var scores = scores_of(key0);
+        var new_top = top;
+        for (var h = 0u; h < {{ OWN_QUADS }}; h++) {
+            for (var j = 0u; j < KEY_QUADS; j++) {
+                let block = scores[{{ H }}u * j + h];
+                new_top[h] = max(new_top[h], scale[h] * max(max(block[0], block[1]), max(block[2], block[3])));
+            }
+        }
+        new_top = across_sharers(new_top, true);
+        for (var h = 0u; h < {{ OWN_QUADS }}; h++) {
+            let shrink = exp2(top[h] - new_top[h]);
+            total[h] *= shrink;
+            for (var j = 0u; j < CHANNEL_QUADS; j++) {
+                for (var e = 0u; e < FOUR; e++) { sums[{{ H }}u * j + h][e] *= shrink; }
+            }
+        }
+        top = new_top;
+
+        for (var round = 0u; round < ROUNDS; {{ loops.step("round", "1u", tile.frugal) }}) {
+            for (var h = 0u; h < {{ OWN_QUADS }}; h++) { total[h] += stage_weights(&scores, h, scale[h], top[h]); }
+            if AHEAD {
+                for (var n = 0u; n < V_ROUNDS; n++) { if has_job(n, V_JOBS) { stage_v(t + n * THREADS, next_v[n]); } }
             } else {
-{{ fetch_next("v", "key0, end, head, 0u") }}
+                for (var job = t; job < V_JOBS; job += THREADS) { stage_v(job, fetch_v(job, key0, round)); }
+            }
+            workgroupBarrier();
+            if AHEAD {
+                if round + 1u < ROUNDS { prefetch_v(key0, round + 1u); } else { prefetch_qk(key0 + KEYS, 0u); }
+            }
+{% if tile.value_word == "f16" %}
+            var blocks = Blocks_values();  // Naga does not zero a bare declaration again in a loop
+            multiply_values(&blocks);
+            for (var j = 0u; j < CHANNEL_QUADS; j++) {
+                for (var h = 0u; h < {{ OWN_QUADS }}; h++) { sums[{{ H }}u * j + h] += floats_f16(blocks[{{ H }}u * j + h]); }
             }
 {% else %}
-            for (var job = t; job < {{ JOBS.qk }}u; job += THREADS) {
-                stage_qk(job, channel0, fetch_qk(job, query0, key0, end, head, channel0));
-            }
-            workgroupBarrier();
+            multiply_values(&sums);
 {% endif %}
-{{ multiply("s", KEY_QUADS) }}
-            {{ DONE }}
-        }
-        if {{ "true" if type.bias else "key0 + KEYS >= end" }} {
-{% for h in range(2) %}
-  {% for j in KEY_QUADS %}
-            s{{ h }}_{{ j }} = adjusted4(s{{ h }}_{{ j }}, head, query_half{{ h }}, key0 + ({{ j }}u * TX + tx) * 4u, end);
-  {% endfor %}
-{% endfor %}
-        }
-
-{% for h in range(2) %}
-        var new_top{{ h }} = top{{ h }};
-  {% for j in KEY_QUADS %}
-        new_top{{ h }} = max(new_top{{ h }}, scale * max(max(s{{ h }}_{{ j }}[0], s{{ h }}_{{ j }}[1]), max(s{{ h }}_{{ j }}[2], s{{ h }}_{{ j }}[3])));
-  {% endfor %}
-{% endfor %}
-{{ across_sharers("new_top", "max(%s, %s)") }}
-{% for h in range(2) %}
-        let shrink{{ h }} = exp2(top{{ h }} - new_top{{ h }});
-        top{{ h }} = new_top{{ h }};
-        total{{ h }} *= shrink{{ h }};
-  {% for j in CHANNEL_QUADS %}
-    {% for e in range(4) %}
-        o{{ h }}_{{ j }}[{{ e }}] *= shrink{{ h }};
-    {% endfor %}
-  {% endfor %}
-{% endfor %}
-
-        // Each round takes the first score of every invocation and moves the rest up, so no register is indexed.
-        for (var round = 0u; round < KEYS / TX; round++) {
-{% for h in range(2) %}
-            let weight{{ h }} = exp2(s{{ h }}_0[0] * scale - top{{ h }});
-            total{{ h }} += weight{{ h }};
-            left[(side + tx) * LEFT_PITCH + {{ h }}u * TY + ty] = weight{{ h }};
-  {% for n in range(4 * KEY_QUADS | length - 1) %}
-            s{{ h }}_{{ n // 4 }}[{{ n % 4 }}] = s{{ h }}_{{ (n + 1) // 4 }}[{{ (n + 1) % 4 }}];
-  {% endfor %}
-{% endfor %}
-{% if AHEAD %}
-  {% call(next, job) each_job("v") %}stage_v({{ job }}, {{ next }});{% endcall %}
-            workgroupBarrier();
-            if round + 1u < KEYS / TX {
-{{ fetch_next("v", "key0, end, head, round + 1u") }}
-            } else {
-{{ fetch_next("qk", "query0, key0 + KEYS, end, head, 0u") }}
-            }
-{% else %}
-            for (var job = t; job < {{ JOBS.v }}u; job += THREADS) { stage_v(job, fetch_v(job, key0, end, head, round)); }
-            workgroupBarrier();
-{% endif %}
-{{ multiply("o", CHANNEL_QUADS) }}
-            {{ DONE }}
+            next_slice();
         }
     }
 
-{{ across_sharers("total", "%s + %s") }}
-{% for h in range(2) %}
-  {% for j in CHANNEL_QUADS %}
-    let by_query{{ h }}_{{ j }} = transpose(o{{ h }}_{{ j }});
-  {% endfor %}
-  {% for i in range(4) %}
-    if query_half{{ h }} + {{ i }}u < p.queries {
-        let at = slot(group.z, query_half{{ h }} + {{ i }}u, head);
-        let sum = max(total{{ h }}[{{ i }}], 1e-30);
-        if tx == 0u { put_mass(at, top{{ h }}[{{ i }}] + log2(sum)); }
-    {% for j in CHANNEL_QUADS %}
-        if ({{ j }}u * TX + tx) * 4u < D { put_result(at, ({{ j }}u * TX + tx) * 4u, by_query{{ h }}_{{ j }}[{{ i }}] / sum); }
-    {% endfor %}
+    total = across_sharers(total, false);
+    for (var h = 0u; h < {{ OWN_QUADS }}; h++) {
+        for (var i = 0u; i < FOUR; i++) {
+            if first_query(h) + i < p.queries {
+                let at = slot(group.z, first_query(h) + i, head);
+                let sum = max(total[h][i], 1e-30);
+                if own.x == 0u { put_row_sum(at, top[h][i] + log2(sum)); }
+                for (var j = 0u; j < CHANNEL_QUADS; j++) {
+                    if (j * TX + own.x) * 4u < D { put_result(at, (j * TX + own.x) * 4u, transpose(sums[{{ H }}u * j + h])[i] / sum); }
+                }
+            }
+        }
     }
-  {% endfor %}
-{% endfor %}
 }

@@ -8,8 +8,8 @@ struct Params {
     queries: u32,
     keys: u32,
     heads: u32,
-    span: u32,  // the keys that one workgroup takes; the grid's third coordinate says which
-    first_span: u32,
+    split: u32,  // the keys that one workgroup takes; the grid's third coordinate says which
+    first_split: u32,
     scale: f32,
     last_bias: f32,  // added to the last key's scaled score
     bias_start: u32,  // bias[head, query, key] lies at bias_start + head * bias_head + query * bias_row + key
@@ -21,7 +21,7 @@ var<uniform> p: Params;
 var<storage, read> bias: array<f32>;
 {% endif %}
 
-// Works in the units of the raw product. Keys from `end` on are outside this workgroup's span.
+// Works in the units of the raw product. Keys from `end` on are outside this workgroup's split.
 fn adjusted(score: f32, head: u32, query: u32, key: u32, end: u32) -> f32 {
     if key >= end { return MASKED; }
     var extra = select(0.0, p.last_bias, key == p.keys - 1u);

@@ -4,7 +4,7 @@
 // Layout    x: [rows, x_stride]. y: [cols, y_stride].
 // Tile      An invocation turns 4 x 4 elements in registers, and a workgroup 64 rows of 32.
 //           Grid: (ceil(cols / 32), ceil(rows / 64)).
-// Given     WIDE, if both strides are multiples of 4.
+// Defines   WIDE, if both strides are multiples of 4.
 {% import "common/access.wgsl" as access with context %}
 
 struct Params { rows: u32, cols: u32, first_row: u32, first_col: u32, x_stride: u32, y_stride: u32 }

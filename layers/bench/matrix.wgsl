@@ -4,7 +4,7 @@
 //           times. Each invocation writes a total over all of them to y, so that none can be left out.
 // Layout    x: 512 vectors of eight f16, read as rows of two vectors. y: one vector for each invocation.
 // Tile      SUBGROUPS subgroups a workgroup. It, DOWN and ACROSS are at most 8.
-// Given     SUBGROUPS; DOWN; ACROSS; KIND, "Byte" to read x as i8, or else "".
+// Defines   SUBGROUPS; DOWN; ACROSS; KIND, "Byte" to read x as i8, or else "".
 {% import "common/fragments.wgsl" as fragments with context %}
 {% include "common/matrix.wgsl" %}
 

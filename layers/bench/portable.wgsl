@@ -3,7 +3,7 @@
 // Contract  Each invocation applies v <- v * p.decay + p.gain to CHAINS vectors, rounds * UNROLL times, and writes
 //           their sum to y, so that the compiler can leave none of it out.
 // Tile      128 invocations a workgroup, and one vector of y for each.
-// Given     CHAINS; UNROLL.
+// Defines   CHAINS; UNROLL.
 struct Params { rounds: u32, decay: f32, gain: f32 }
 var<uniform> p: Params;
 var<storage, read_write> y: array<vec4f>;

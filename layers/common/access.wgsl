@@ -67,10 +67,10 @@ fn {{ name }}8(i: u32, n: u32) -> vec4u {
 {% endif %}
 {% endmacro %}
 
-{# fn NAME_vector(index) -> vec4u: matrix.vector_bytes integers as they lie in memory, for the matrix units. #}
-{% macro input_bytes(name) %}
-var<storage, read> {{ name }}: array<vec{{ matrix.vector_bytes // 4 }}u>;
-fn {{ name }}_vector(index: u32) -> vec4u { return vec4u({{ name }}[index]{{ ", 0u, 0u" if matrix.vector_bytes == 8 }}); }
+{# fn NAME_vector(index) -> vec4u: `count` bytes, 8 or 16, as they lie in memory. #}
+{% macro input_bytes(name, count) %}
+var<storage, read> {{ name }}: array<vec{{ count // 4 }}u>;
+fn {{ name }}_vector(index: u32) -> vec4u { return vec4u({{ name }}[index]{{ ", 0u, 0u" if count == 8 }}); }
 {% endmacro %}
 
 {# fn put_NAME4(i, n, value) #}

@@ -14,9 +14,12 @@ const FM = {{ matrix.m }}u;
 const FN = {{ matrix.n }}u;
 const FK = {{ matrix.k }}u;
 const LANES = {{ matrix.lanes }}u;
-alias Left = subgroup_matrix_left<f16, FK, FM>;
-alias Right = subgroup_matrix_right<f16, FN, FK>;
+alias Left = subgroup_matrix_left<{{ matrix.operand }}, FK, FM>;
+alias Right = subgroup_matrix_right<{{ matrix.operand }}, FN, FK>;
 alias Sum = subgroup_matrix_result<f32, FN, FM>;
+{% if matrix.spread == 2 %}
+fn as_floats(halves: vec2u) -> vec4u { return bitcast<vec4u>(vec4f(unpack2x16float(halves.x), unpack2x16float(halves.y))); }
+{% endif %}
 {% if matrix.byte_k %}
 alias ByteLeft = subgroup_matrix_left<i8, {{ matrix.byte_k }}, FM>;
 alias ByteRight = subgroup_matrix_right<i8, FN, {{ matrix.byte_k }}>;

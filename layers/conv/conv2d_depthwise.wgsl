@@ -3,7 +3,7 @@
 // Layout    weight: [taps_y, taps_x, groups * cols], with the last axis padded by zeros to a multiple of 4.
 // Tile      An invocation takes four output channels for RUN neighbouring pixels of a line, and loads each input
 //           pixel that their taps share only once. Grid: ceil(lines * ceil(out_width / RUN) * ceil(channels / 4) / 128).
-// Given     RUN; TAPS, STRIDE and DILATION along a line; WIDE_IN, if cols is 1 and groups a multiple of 4.
+// Defines   RUN; TAPS, STRIDE and DILATION along a line; WIDE_IN, if cols is 1 and groups a multiple of 4.
 {% import "common/access.wgsl" as access with context %}
 {% include "conv/conv2d.wgsl" %}
 {{ access.input4("x", WIDE_IN) }}
@@ -17,7 +17,7 @@ fn sample(line: u32, row: u32, column: u32, channel: u32) -> vec4f {
 {% if WIDE_IN %}
         four = x4(pixel_at(line, row, column) + channel, 4u);
 {% else %}
-        let at = pixel_at(line, row, column) + min((channel + vec4u(0u, 1u, 2u, 3u)) / p.cols, vec4u(p.groups - 1u));
+        let at = pixel_at(line, row, column) + min((channel + vec4u(0u, 1u, 2u, 3u)) / p.n, vec4u(p.groups - 1u));
         four = vec4f(x1(at.x), x1(at.y), x1(at.z), x1(at.w));
 {% endif %}
     }
@@ -26,7 +26,7 @@ fn sample(line: u32, row: u32, column: u32, channel: u32) -> vec4f {
 
 @compute @workgroup_size(128)
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    let quads = (p.groups * p.cols + 3u) / 4u;
+    let quads = (p.groups * p.n + 3u) / 4u;
     let runs = (p.out_width + RUN - 1u) / RUN;
     if id.x >= p.lines * runs * quads { return; }
     let channel = id.x % quads * 4u;
@@ -55,7 +55,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
 
 {% for n in range(RUN) %}
     if first + {{ n }}u < p.out_width {
-        put(line * p.out_width + first + {{ n }}u, channel, p.groups * p.cols - channel, sum{{ n }});
+        put(line * p.out_width + first + {{ n }}u, channel, p.groups * p.n - channel, sum{{ n }});
     }
 {% endfor %}
 }

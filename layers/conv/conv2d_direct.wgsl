@@ -3,7 +3,7 @@
 // Layout    weight: [taps_y, taps_x, inputs, groups, cols], with inputs and cols padded by zeros to multiples of 4.
 // Tile      An invocation takes four output channels of one group, for RUN neighbouring pixels of a line.
 //           Grid: ceil(lines * ceil(out_width / RUN) * groups * ceil(cols / 4) / 128).
-// Given     RUN; WIDE_IN, if inputs is a multiple of 4.
+// Defines   RUN; WIDE_IN, if inputs is a multiple of 4.
 {% import "common/access.wgsl" as access with context %}
 {% include "conv/conv2d.wgsl" %}
 {{ access.input4("x", WIDE_IN) }}
@@ -12,7 +12,7 @@ const RUN = {{ RUN }}u;
 
 @compute @workgroup_size(128)
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    let group_quads = (p.cols + 3u) / 4u;
+    let group_quads = (p.n + 3u) / 4u;
     let quads = p.groups * group_quads;
     let runs = (p.out_width + RUN - 1u) / RUN;
     if id.x >= p.lines * runs * quads { return; }
@@ -47,7 +47,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let col = quad % group_quads * 4u;
 {% for n in range(RUN) %}
     if first + {{ n }}u < p.out_width {
-        put(line * p.out_width + first + {{ n }}u, group * p.cols + col, p.cols - col, sum{{ n }});
+        put(line * p.out_width + first + {{ n }}u, group * p.n + col, p.n - col, sum{{ n }});
     }
 {% endfor %}
 }

@@ -4,7 +4,7 @@
 //           a device may saturate where another overflows.
 // Layout    x is f32 or f16, read as whole vectors of words.
 // Tile      An invocation takes 16 bytes. Grid: ceil(bytes / 4096).
-// Given     WIDE, if x is a multiple of 16 bytes long.
+// Defines   WIDE, if x is a multiple of 16 bytes long.
 const PER_WORD = {{ 2 if type.x == "f16" else 1 }}u;
 
 struct Params { count: u32, mark: u32 }

@@ -1,29 +1,48 @@
-// A function of one or two tensors, element by element.
+// A function of one or two tensors, element by element, with either one broadcast.
 //
-// Contract  y[i] = FORMULA(a[i], b[i mod period]), in f32. The formula may use p.alpha and p.beta.
-// Layout    Flat, of any float type each. b is optional.
-// Tile      An invocation takes 4 elements. Grid: ceil(count / 1024).
-// Given     FORMULA, of the vec4f values A and B; WIDE, if count and period are multiples of 4.
+// Contract  y[i0, i1, ..] = FORMULA(a[sum_n i_n * a_stride_n], b[sum_n i_n * b_stride_n]), in f32.
+// Layout    Of any float type each; b is optional. y is dense, with sizes [any, size1, ..], and this dispatch writes
+//           `count` elements from `first` on. An operand that has y's shape is bound from `first` on, like y. Any other
+//           is bound whole, and has stride 0 along the axes that repeat it.
+// Tile      With WIDE, 256 invocations take four elements each; without, 64 take one. Grid: ceil(count / that).
+// Defines   FORMULA, of the vec4f values A and B, p.alpha and p.beta; RANK; BROADCAST, the operands that lack y's shape;
+//           WIDE, if every operand's last axis is a multiple of 4.
 {% import "common/access.wgsl" as access with context %}
+{% include "common/activations.wgsl" %}
+const EACH = {{ 4 if WIDE else 1 }}u;
 
-struct Params { count: u32, period: u32, alpha: f32, beta: f32 }
+struct Params {
+    first: u32, count: u32, alpha: f32, beta: f32,
+{% for axis in range(RANK) %}
+    size{{ axis }}: u32,{% for name in BROADCAST %} {{ name }}_stride{{ axis }}: u32,{% endfor %}
+
+{% endfor %}
+}
 var<uniform> p: Params;
 {% for name in ["a", "b"] if type[name] %}
 {{ access.input4(name, WIDE) }}
 {% endfor %}
 {{ access.output4("y", WIDE) }}
-{% include "common/activations.wgsl" %}
 
-@compute @workgroup_size(256)
+{% for name in BROADCAST %}
+fn {{ name }}_index(i: u32) -> u32 {
+    var rest = p.first + i;
+    var at = 0u;
+  {% for axis in range(RANK - 1, 0, -1) %}
+    at += rest % p.size{{ axis }} * p.{{ name }}_stride{{ axis }};
+    rest /= p.size{{ axis }};
+  {% endfor %}
+    return at + rest * p.{{ name }}_stride0;
+}
+{% endfor %}
+
+@compute @workgroup_size(64u * EACH)
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    let i = 4u * id.x;
+    let i = EACH * id.x;
     if i >= p.count { return; }
-    let n = p.count - i;
-    let A = a4(i, n);
-{% if type.b and WIDE %}
-    let B = b4(i % p.period, n);
-{% elif type.b %}
-    let B = vec4f(b1(i % p.period), b1((i + 1u) % p.period), b1((i + 2u) % p.period), b1((i + 3u) % p.period));
+    let A = a4({{ "a_index(i)" if "a" in BROADCAST else "i" }}, EACH);
+{% if type.b %}
+    let B = b4({{ "b_index(i)" if "b" in BROADCAST else "i" }}, EACH);
 {% endif %}
-    put_y4(i, n, {{ FORMULA }});
+    put_y4(i, EACH, {{ FORMULA }});
 }

@@ -23,5 +23,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     at += rest % p.size{{ axis }} * p.stride{{ axis }};
     rest /= p.size{{ axis }};
 {% endfor %}
-    y[id.x] = {{ type.y }}(x1(at + rest * p.stride0));
+    at += rest * p.stride0;
+    y[id.x] = {{ "x[at]" if type.x == type.y else type.y + "(x1(at))" }};  // f32 would round a large integer
 }

@@ -1,149 +1,140 @@
 // The tiled product behind the portable linear and convolution kernels. It uses core WGSL alone.
 //
-// Contract  emit(row, col, sum_k A[row, k] * B[col .. col + 3, k]) for row < p.rows, col < p.cols, summed in f32.
-// Requires  The including kernel defines p.rows, p.cols, p.depth and these, which are called only within range:
-//             load_a(row, k) -> vec4f     A[row, k .. k + 3], with zeros past p.depth
-//             load_b(col, k) -> vec4f     B[col, k .. k + 3]; or with B_ALONG_COLS, B[col .. col + 3, k]
+// Contract  emit(row, col, sum_k A[row, k] * B[col .. col + 3, k]) for row < p.m, col < p.n. Words of f32 and i8 are
+//           summed exactly as such; words of f16 in f16 for one step, and then in f32.
+// Requires  The including kernel defines p.m, p.n, p.k and these, which are called only within range:
+//             Loaded                      vec4u for four words, or a vector of four floats that become words of f32
+//             load_a(row, k) -> Loaded    A[row, k ..], with zeros past p.k
+//             load_b(col, k) -> Loaded    B[col, k ..]; or with B_ALONG_N, B[col .. col + 3, k] and, in f16, then k + 1
 //             emit(row, col, sum: vec4f)
-//           They may read `batch`, the grid's third coordinate. With HALVES, both loaders give vectors of halves;
-//           GemmFour is their type either way.
-// Tile      A workgroup owns tile.rows x tile.cols outputs and takes k in steps of tile.depth; an invocation keeps
-//           tile.own_rows x tile.own_cols of them in registers. Operands are staged in blocks of 4 x 4.
-//           Grid: (column tiles, row tiles, batches).
-// Given     tile; optionally GATHERS, if the loaders are slow to find their operands. An invocation with few blocks then
-//           fetches the next step's while this one is multiplied, which would slow a plain product down.
-{% import "common/jobs.wgsl" as jobs %}
-{% set TX, TY = tile.cols // tile.own_cols, tile.rows // tile.own_rows %}
-{% set OWN_ROWS, OWN_COLS = range(tile.own_rows), range(tile.own_cols // 4) %}
-{% set ALONG_COLS = B_ALONG_COLS is defined and B_ALONG_COLS %}
-{% set JOBS = (tile.rows + tile.cols) * tile.depth // 16 %}
-{% set OWN_JOBS = range(-(-JOBS // (TX * TY))) %}
-{% set AHEAD = GATHERS is defined and GATHERS and OWN_JOBS | length <= 3 %}
-const THREADS = {{ TX * TY }}u;
-const TX = {{ TX }}u;
-const TY = {{ TY }}u;
-const BK = {{ tile.depth }}u;
-const A_QUADS = {{ tile.rows // 4 }}u;
-const B_QUADS = {{ tile.cols // 4 }}u;
+//           They may read `batch`, the grid's third coordinate.
+// Tile      A workgroup owns tile.m x tile.n outputs and takes STEP words of k at a time; an invocation keeps DOWN x
+//           ACROSS blocks of 4 x 4 in registers. A job of staging is four words of four rows.
+//           Grid: (tiles of n, tiles of m, batches).
+// Defines   tile; optionally GATHERS, if the loaders are slow to find their operands. An invocation with few jobs then
+//           fetches the next step's while this one is multiplied, which would slow a plain product of f32 down.
+{% import "common/words.wgsl" as words with context %}
+{{ constants(tile.constants(cpu)) }}
+{{ words.declare(tile.word) }}
+{% include "common/places.wgsl" %}
+const ALONG_N = {{ (B_ALONG_N is defined and B_ALONG_N) | lower }};
+const AHEAD = {{ (GATHERS is defined and GATHERS or tile.word != "f32") | lower }} && ROUNDS <= 3u;
+const A_JOBS = A_QUADS * STEP / 4u;
+const JOBS = (A_QUADS + B_QUADS) * STEP / 4u;
+const FOUR: u32 = 4;
+
+alias Block = Block_{{ tile.word }};
+alias Job = array<Loaded, 4>;
 
 var<private> batch: u32;
-// [k][quad of rows or columns], with two spare vectors after every fourth k to spread the transposing writes.
-var<workgroup> staged_a: array<vec4f, BK * A_QUADS + BK / 2u>;
-var<workgroup> staged_b: array<vec4f, BK * B_QUADS + BK / 2u>;
-fn at(k: u32, quad: u32, quads: u32) -> u32 { return k * quads + k / 4u * 2u + quad; }
+// [word][quad of rows or columns], with two spare vectors after every fourth word to spread the transposing writes.
+var<workgroup> staged_a: array<vec4u, STEP * A_QUADS + STEP / 2u>;
+var<workgroup> staged_b: array<vec4u, STEP * B_QUADS + STEP / 2u>;
+fn staged_at(word: u32, quad: u32, quads: u32) -> u32 { return word * quads + word / 4u * 2u + quad; }
 
-alias GemmFour = vec4<{{ "f16" if HALVES is defined and HALVES else "f32" }}>;
-alias GemmBlock = array<GemmFour, 4>;
-const GEMM_A_JOBS = A_QUADS * BK / 4u;
-
-// A job's first k within the step, and its quad. Neighbouring jobs read neighbouring memory.
-fn gemm_place_a(job: u32) -> vec2u { return vec2u(job % (BK / 4u) * 4u, job / (BK / 4u)); }
-fn gemm_place_b(job: u32) -> vec2u { return {{ "vec2u(job / B_QUADS * 4u, job % B_QUADS)" if ALONG_COLS else "gemm_place_a(job)" }}; }
+// A job's first word within the step, and its quad. Neighbouring jobs read neighbouring memory.
+fn job_along_k(job: u32) -> vec2u { return vec2u(job % (STEP / 4u) * 4u, job / (STEP / 4u)); }
+fn job_of_b(job: u32) -> vec2u { return select(job_along_k(job), vec2u(job / B_QUADS * 4u, job % B_QUADS), ALONG_N); }
 
 // Loads nothing out of range and uses nothing that it loads, so that the four loads overlap.
-fn gemm_fetch(job: u32, row0: u32, col0: u32, k0: u32) -> GemmBlock {
-    let last = (p.depth - 1u) & ~3u;
-    if job < GEMM_A_JOBS {
-        let row = row0 + 4u * gemm_place_a(job).y;
-        let k = min(k0 + gemm_place_a(job).x, last);
-        return GemmBlock({% for i in range(4) %}load_a(min(row + {{ i }}u, p.rows - 1u), k), {% endfor %});
+fn fetch_job(job: u32, corner: vec2u, k0: u32) -> Job {
+    let last = (p.k - 1u) & ~(4u * EACH - 1u);
+    var loaded: Job;
+    if job < A_JOBS {
+        let place = job_along_k(job);
+        let k = min(k0 + place.x * EACH, last);
+        for (var i = 0u; i < FOUR; i++) { loaded[i] = load_a(min(corner.x + 4u * place.y + i, p.m - 1u), k); }
+        return loaded;
     }
-    let col = col0 + 4u * gemm_place_b(job - GEMM_A_JOBS).y;
-    let k = min(k0 + gemm_place_b(job - GEMM_A_JOBS).x, last);
-{% if ALONG_COLS %}
-    return GemmBlock({% for i in range(4) %}load_b(min(col, (p.cols - 1u) & ~3u), k + min({{ i }}u, p.depth - 1u - k)), {% endfor %});
-{% else %}
-    return GemmBlock({% for i in range(4) %}load_b(min(col + {{ i }}u, p.cols - 1u), k), {% endfor %});
-{% endif %}
+    let place = job_of_b(job - A_JOBS);
+    let col = corner.y + 4u * place.y;
+    let k = min(k0 + place.x * EACH, last);
+    for (var i = 0u; i < FOUR; i++) {
+        if ALONG_N {
+            loaded[i] = load_b(min(col, (p.n - 1u) & ~3u), k + min(i * EACH, p.k - EACH - k));
+        } else {
+            loaded[i] = load_b(min(col + i, p.n - 1u), k);
+        }
+    }
+    return loaded;
 }
 
-{% macro stage_block(name, job, turn) %}
-        let place = gemm_place_{{ name }}({{ job }});
-        let block = {{ "transpose" if turn }}(widened);
-  {% for i in range(4) %}
-        staged_{{ name }}[at(place.x + {{ i }}u, place.y, {{ name | upper }}_QUADS)] = select(vec4f(), block[{{ i }}], k0 + place.x + {{ 0 if turn else i }}u < p.depth);
-  {% endfor %}
-{% endmacro %}
-fn gemm_stage(job: u32, k0: u32, loaded: GemmBlock) {
-    let widened = mat4x4f({% for i in range(4) %}vec4f(loaded[{{ i }}]), {% endfor %});
-    if job < GEMM_A_JOBS {
-{{ stage_block("a", "job", true) }}
-    } else {
-{{ stage_block("b", "job - GEMM_A_JOBS", not ALONG_COLS) }}
+fn words_of(loaded: Loaded) -> vec4u { return {{ "bitcast<vec4u>(vec4f(loaded))" if tile.word == "f32" else "loaded" }}; }
+fn across_rows(loaded: Job, word: u32) -> vec4u {
+    return staged_{{ tile.word }}(vec4u(words_of(loaded[0])[word], words_of(loaded[1])[word], words_of(loaded[2])[word], words_of(loaded[3])[word]));
+}
+
+fn stage_job(job: u32, k0: u32, loaded: Job) {
+    if job < A_JOBS {
+        let place = job_along_k(job);
+        for (var i = 0u; i < FOUR; i++) {
+            staged_a[staged_at(place.x + i, place.y, A_QUADS)] = select(vec4u(), across_rows(loaded, i), k0 + place.x * EACH < p.k);
+        }
+        return;
+    }
+    let place = job_of_b(job - A_JOBS);
+    for (var i = 0u; i < FOUR; i++) {
+        let vector = select(across_rows(loaded, i), words_of(loaded[i]), ALONG_N);
+        staged_b[staged_at(place.x + i, place.y, B_QUADS)] = select(vec4u(), vector, k0 + (place.x + select(0u, i, ALONG_N)) * EACH < p.k);
     }
 }
 
-{% macro each_job() %}
-  {% for n in OWN_JOBS %}
-        {{ jobs.guard(n, JOBS, TX * TY) }}{ {{ caller("next%d" % n, "t + %du" % (n * TX * TY)) | trim }} }
-  {% endfor %}
-{% endmacro %}
-{% macro fetch_next(k0) %}
-  {% call(next, job) each_job() %}{{ next }} = gemm_fetch({{ job }}, row0, col0, {{ k0 }});{% endcall %}
-{% endmacro %}
+fn has_job(t: u32, round: u32) -> bool { return (round + 1u) * THREADS <= JOBS || t + round * THREADS < JOBS; }
+
+fn multiply_step(blocks: ptr<function, array<Block, BLOCKS>>, place: vec2u) {
+    for (var first = 0u; first < STEP; first += UNROLL) {
+        for (var w = 0u; w < UNROLL; w++) {
+            var a: array<vec4u, DOWN>;
+            for (var i = 0u; i < DOWN; i++) { a[i] = staged_a[staged_at(first + w, i * TY + place.y, A_QUADS)]; }
+            for (var j = 0u; j < ACROSS; j++) {
+                let b = staged_b[staged_at(first + w, j * TX + place.x, B_QUADS)];
+                for (var i = 0u; i < DOWN; i++) { (*blocks)[j * DOWN + i] = product_{{ tile.word }}((*blocks)[j * DOWN + i], a[i], b); }
+            }
+        }
+    }
+}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
     batch = group.z;
-    let row0 = group.y * 4u * A_QUADS;
-    let col0 = group.x * 4u * B_QUADS;
-    let tx = t % TX;
-    let ty = t / TX;
-    var sums: array<vec4f, {{ tile.own_rows * tile.own_cols // 4 }}>;
-{% if AHEAD %}
-  {% for n in OWN_JOBS %}
-    var next{{ n }}: GemmBlock;
-  {% endfor %}
-{{ fetch_next("0u") }}
-{% endif %}
+    let corner = 4u * vec2u(group.y * A_QUADS, group.x * B_QUADS);
+    let place = place_of(t);
+    var blocks: array<Block, BLOCKS>;
+    var sums: array<mat4x4f, BLOCKS>;
+    var next: array<Job, ROUNDS>;
+    if AHEAD {
+        for (var n = 0u; n < ROUNDS; n++) { if has_job(t, n) { next[n] = fetch_job(t + n * THREADS, corner, 0u); } }
+    }
 
-    for (var k0 = 0u; k0 < p.depth; k0 += BK) {
-    {% if AHEAD %}
-      {% call(next, job) each_job() %}gemm_stage({{ job }}, k0, {{ next }});{% endcall %}
-        workgroupBarrier();
-        if k0 + BK < p.depth {
-{{ fetch_next("k0 + BK") }}
+    for (var k0 = 0u; k0 < p.k; k0 += STEP * EACH) {
+        if AHEAD {
+            for (var n = 0u; n < ROUNDS; n++) { if has_job(t, n) { stage_job(t + n * THREADS, k0, next[n]); } }
+        } else {
+            for (var job = t; job < JOBS; job += THREADS) { stage_job(job, k0, fetch_job(job, corner, k0)); }
         }
-    {% else %}
-        for (var job = t; job < {{ JOBS }}u; job += THREADS) { gemm_stage(job, k0, gemm_fetch(job, row0, col0, k0)); }
         workgroupBarrier();
-    {% endif %}
-    {% set UNROLL = 2 if cpu else tile.depth %}
-        for (var k = 0u; k < BK; k += {{ UNROLL }}u) {
-        {% for u in range(UNROLL) %}
-            {
-            {% for i in range(tile.own_rows // 4) %}
-                let a{{ i }} = staged_a[at(k + {{ u }}u, {{ i }}u * TY + ty, A_QUADS)];
-            {% endfor %}
-            {% for j in OWN_COLS %}
-                let b{{ j }} = staged_b[at(k + {{ u }}u, {{ j }}u * TX + tx, B_QUADS)];
-              {% for i in OWN_ROWS %}
-                sums[{{ j * tile.own_rows + i }}] += a{{ i // 4 }}[{{ i % 4 }}] * b{{ j }};
-              {% endfor %}
-            {% endfor %}
-            }
-        {% endfor %}
+        if AHEAD && k0 + STEP * EACH < p.k {
+            for (var n = 0u; n < ROUNDS; n++) { if has_job(t, n) { next[n] = fetch_job(t + n * THREADS, corner, k0 + STEP * EACH); } }
         }
+        multiply_step(&blocks, place);
+{% if tile.word == "f16" %}
+        for (var n = 0u; n < BLOCKS; n++) {
+            sums[n] += floats_f16(blocks[n]);
+            blocks[n] = Block();
+        }
+{% endif %}
         workgroupBarrier();
     }
 
-{% macro emit_own(n) %}
-        let row = row0 + ({{ n }} % {{ tile.own_rows }}u / 4u * TY + ty) * 4u + {{ n }} % 4u;
-        let col = col0 + ({{ n }} / {{ tile.own_rows }}u * TX + tx) * 4u;
-        if row < p.rows && col < p.cols { emit(row, col, done[{{ n }}]); }
-{% endmacro %}
-{% if cpu %}
-    // A loop compiles several times faster. It indexes a copy, so that the sums themselves stay in registers.
-    var done = sums;
-    for (var n = 0u; n < {{ tile.own_rows * tile.own_cols // 4 }}u; n++) {
-{{ emit_own("n") }}
+    // On a CPU the last loop stays a loop, which compiles several times faster. It indexes a copy of the sums.
+    var done: array<vec4f, 4u * BLOCKS>;
+    for (var n = 0u; n < BLOCKS; n++) {
+        let block = {{ "sums[n]" if tile.word == "f16" else "floats_%s(blocks[n])" % tile.word }};
+        for (var i = 0u; i < FOUR; i++) { done[4u * n + i] = block[i]; }
     }
-{% else %}
-    let done = sums;
-  {% for n in range(tile.own_rows * tile.own_cols // 4) %}
-    {
-{{ emit_own("%du" % n) }}
+    for (var n = 0u; n < {{ "4u * BLOCKS" if cpu else "OWN_QUADS" }}; n++) {
+        let row = corner.x + (n / 4u % DOWN * TY + place.y) * 4u + n % 4u;
+        let col = corner.y + (n / 4u / DOWN * TX + place.x) * 4u;
+        if row < p.m && col < p.n { emit(row, col, done[n]); }
     }
-  {% endfor %}
-{% endif %}
 }

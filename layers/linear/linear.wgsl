@@ -2,44 +2,54 @@
 //
 // Contract  y[i, j] = residual[i, j] + gate[j] * ACTIVATION(p.scale * sum_k x[i, k] * weight[j, k] + bias[j]).
 //           bias, gate and residual are optional. With i8 operands, the sum is also times x_scales[i] * weight_scales[j].
-// Layout    x: [rows, depth]. weight: [cols, depth]. y and residual: [rows, stride]; these columns start at `first`,
-//           as they do in bias, gate and weight_scales.
+// Layout    x: [m, k]. weight: [n, k]. y and residual: [m, stride]; these columns start at `first`, as they do in bias,
+//           gate and weight_scales.
 // Tile      See gemm/matrix.wgsl or gemm/portable.wgsl.
-// Requires  On the matrix units, x and weight in f16, or both in i8.
-// Given     tile; MATRIX; BYTES, if they take i8 as it is; ACTIVATION (a function of common/activations.wgsl, or none);
-//           WIDE_IN, if depth is a multiple of the load's width; WIDE_OUT, if stride, first and cols are multiples of 4.
+// Requires  Unless the tile's words are f32, x and weight both in f16 or both in i8.
+// Defines   tile; MATRIX; BYTES, if the product takes i8 as it is; LOAD, the elements of one load; ACTIVATION (a function
+//           of common/activations.wgsl, or none); WIDE_IN, if k is a multiple of LOAD; WIDE_OUT, if stride, first and n
+//           are multiples of 4.
 {% import "common/access.wgsl" as access with context %}
 {% if MATRIX %}
 {% include "common/matrix.wgsl" %}
 {% endif %}
 
-struct Params { rows: u32, cols: u32, depth: u32, first: u32, stride: u32, scale: f32 }
+struct Params { m: u32, n: u32, k: u32, first: u32, stride: u32, scale: f32 }
 var<uniform> p: Params;
-{% set N, Loaded = (matrix.vector_bytes if BYTES else 8, "vec4u") if MATRIX else (4, "GemmFour") %}
 {% set HALVES = WIDE_IN and type.x == type.weight == "f16" %}
-{% for name in ["x", "weight"] %}
-{{ access.input_bytes(name) if BYTES else access.input8(name, WIDE_IN) if MATRIX else access.input4(name, WIDE_IN, HALVES) }}
+const LOAD = {{ LOAD }}u;
+alias Loaded = {{ "vec4u" if LOAD > 4 else "vec4<f16>" if HALVES else "vec4f" }};
+{% for name, operand in [("x", "a"), ("weight", "b")] %}
+{{ access.input_bytes(name, LOAD) if BYTES else access.input8(name, WIDE_IN) if LOAD == 8 else access.input4(name, WIDE_IN, HALVES) }}
+fn load_{{ operand }}(row: u32, k: u32) -> Loaded {
+  {% if WIDE_IN %}
+    return {{ name }}_vector(row * (p.k / LOAD) + k / LOAD);
+  {% else %}
+    return {{ name }}{{ LOAD }}(row * p.k + k, p.k - k);
+  {% endif %}
+}
 {% endfor %}
 {% if type.x_scales %}
 var<storage, read> x_scales: array<f32>;
 {% endif %}
-{% for name in ["weight_scales", "bias", "gate", "residual"] if type[name] %}
+{% for name in ["weight_scales", "bias", "gate"] if type[name] %}
 {{ access.input4(name, WIDE_OUT) }}
 {% endfor %}
+{% set ADDS = WHOLE and type.residual %}
+{% if type.residual %}
+{{ access.input4("residual", WIDE_OUT, type.residual == "f16") }}
+{% endif %}
+{% if ADDS %}
+alias Addend = vec4<{{ "f16" if type.residual == "f16" else "f32" }}>;
+var<private> addend: Addend;
+fn addend_at(row: u32, col: u32) -> Addend { return residual_vector((row * p.stride + p.first + col) / 4u); }
+{% endif %}
 {{ access.output4("y", WIDE_OUT) }}
 {% include "common/activations.wgsl" %}
 
-{% if WIDE_IN %}
-fn load_a(row: u32, k: u32) -> {{ Loaded }} { return x_vector(row * (p.depth / {{ N }}u) + k / {{ N }}u); }
-fn load_b(col: u32, k: u32) -> {{ Loaded }} { return weight_vector(col * (p.depth / {{ N }}u) + k / {{ N }}u); }
-{% else %}
-fn load_a(row: u32, k: u32) -> {{ Loaded }} { return x{{ N }}(row * p.depth + k, p.depth - k); }
-fn load_b(col: u32, k: u32) -> {{ Loaded }} { return weight{{ N }}(col * p.depth + k, p.depth - k); }
-{% endif %}
-
 fn emit(row: u32, col: u32, sum: vec4f) {
     let j = p.first + col;
-    let n = p.cols - col;
+    let n = p.n - col;
     var value = p.scale * sum{{ " * (x_scales[row] * weight_scales4(j, n))" if type.x_scales }}{{ " + bias4(j, n)" if type.bias }};
 {% if ACTIVATION %}
     value = {{ ACTIVATION }}(value);
@@ -48,7 +58,7 @@ fn emit(row: u32, col: u32, sum: vec4f) {
     value *= gate4(j, n);
 {% endif %}
 {% if type.residual %}
-    value += residual4(row * p.stride + j, n);
+    value += {{ "vec4f(addend)" if ADDS else "residual4(row * p.stride + j, n)" }};
 {% endif %}
     put_y4(row * p.stride + j, n, value);
 }

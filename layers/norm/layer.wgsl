@@ -2,6 +2,7 @@
 //
 // Contract  u = (1 + film[i, :WIDTH]) * x[i] + film[i, WIDTH:], written to `filmed`; without film, u = x[i].
 //           y[i] = (u - mean u) / sqrt(var u + eps) * (p.base + scale) + shift, in f32. scale and shift are optional.
+//           With `balance`, y is in 8 bits, as quantize/rows.wgsl would make it.
 // Layout    x, filmed, y: [rows, WIDTH]. film: [rows, 2 * WIDTH]. scale, shift: [WIDTH].
 // Tile      See rows.wgsl. Grid: ceil(rows / ROWS).
 {% import "common/access.wgsl" as access with context %}
@@ -9,18 +10,24 @@
 
 struct Params { rows: u32, eps: f32, base: f32 }
 var<uniform> p: Params;
-{% for name in ["x", "film", "scale", "shift"] if type[name] %}
+{% for name in ["x", "film", "scale", "shift", "balance"] if type[name] %}
 {{ access.input4(name, WIDTH % 4 == 0) }}
 {% endfor %}
-{% for name in ["filmed", "y"] if type[name] %}
-{{ access.output4(name, WIDTH % 4 == 0) }}
-{% endfor %}
+{% if type.film %}
+{{ access.output4("filmed", WIDTH % 4 == 0) }}
+{% endif %}
+{% if type.balance %}
+{% include "quantize/round.wgsl" %}
+{% else %}
+{{ access.output4("y", WIDTH % 4 == 0) }}
+{% endif %}
 
 @compute @workgroup_size(TEAM * ROWS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
     let live = group.x * ROWS + t / TEAM < p.rows;
-    let start = min(group.x * ROWS + t / TEAM, p.rows - 1u) * WIDTH;
-    var u: array<vec4f, EACH>;
+    let row = min(group.x * ROWS + t / TEAM, p.rows - 1u);
+    let start = row * WIDTH;
+    var u: {{ "Row" if type.balance else "array<vec4f, EACH>" }};
     var sum = vec4f();
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
@@ -39,15 +46,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
         squares += centred * centred;
     }
     let inverse = inverseSqrt(row_sum(t, squares) / f32(WIDTH) + p.eps);
-    if !live { return; }
+    {{ "clear_largest(t);" if type.balance else "if !live { return; }" }}
     for (var n = 0u; n < EACH; n++) {
         let c = channel_of(t, n);
         if in_row(c) {
         {% if type.film %}
-            put_filmed4(start + c, WIDTH - c, u[n]);
+            if live { put_filmed4(start + c, WIDTH - c, u[n]); }
         {% endif %}
             let normed = (u[n] - mean) * inverse{{ " * (p.base + scale4(c, WIDTH - c))" if type.scale }};
-            put_y4(start + c, WIDTH - c, normed{{ " + shift4(c, WIDTH - c)" if type.shift }});
+            let value = normed{{ " + shift4(c, WIDTH - c)" if type.shift }};
+            {{ "u[n] = value * balance4(c, WIDTH - c);" if type.balance else "put_y4(start + c, WIDTH - c, value);" }}
         }
     }
+{% if type.balance %}
+    rotate(t, &u);
+    put_rounded(t, row, live, &u);
+{% endif %}
 }

@@ -3,7 +3,7 @@
 // Contract  y[i] = ACTIVATION(x[i] / sqrt(max(sum x[i]^2, 1e-24) / p.channels + eps) * weight), in f32.
 // Layout    x, y: [rows, WIDTH], of which all but p.channels are zero. weight: [WIDTH].
 // Tile      See rows.wgsl. Grid: ceil(rows / ROWS).
-// Given     Also ACTIVATION, a function of common/activations.wgsl or none.
+// Defines   Also ACTIVATION, a function of common/activations.wgsl or none.
 {% import "common/access.wgsl" as access with context %}
 {% include "norm/rows.wgsl" %}
 {% include "common/activations.wgsl" %}

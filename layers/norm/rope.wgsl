@@ -2,9 +2,9 @@
 // to their place in the cache.
 //
 // Contract  q[i] = RoPE(RMS(x[i, 0]) * q_weight), k[i] = RoPE(RMS(x[i, 1]) * k_weight), v[i] = x[i, 2]. The norm spans
-//           the row. Of each head's 64 pairs of channels, 22 turn by the token's frame, 21 by its row, 21 by its column.
-// Layout    x: [rows, 3, WIDTH], or [rows, 2, WIDTH] without q. q, k, v: [rows, WIDTH]. Row i is token p.first + i of
-//           a [frames, height, width] grid. turns: [frames + height + width, 22] of (cos, sin).
+//           the row.
+// Layout    x: [rows, 3, WIDTH], or [rows, 2, WIDTH] without q. q, k, v: [rows, WIDTH]. Row i is token p.first + i: see
+//           turns.wgsl.
 // Tile      See rows.wgsl. Grid: (ceil(rows / ROWS), parts).
 {% import "common/access.wgsl" as access with context %}
 {% include "norm/rows.wgsl" %}
@@ -13,7 +13,6 @@ const_assert WIDTH % 128u == 0u;
 
 struct Params { rows: u32, first: u32, frames: u32, height: u32, width: u32, eps: f32 }
 var<uniform> p: Params;
-var<storage, read> turns: array<vec2f>;
 {% for name in ["x", "q_weight", "k_weight"] if type[name] %}
 {{ access.input4(name) }}
 {% endfor %}
@@ -21,18 +20,7 @@ var<storage, read> turns: array<vec2f>;
 {{ access.output4(name) }}
 {% endfor %}
 
-fn turned(pair: vec2f, m: u32, token: u32) -> vec2f {
-    var at = token / (p.height * p.width) * 22u + m;
-    if m >= 22u { at = (p.frames + token / p.width % p.height) * 22u + m - 22u; }
-    if m >= 43u { at = (p.frames + p.height + token % p.width) * 22u + m - 43u; }
-    let turn = turns[at];
-    return vec2f(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
-}
-
-fn rope(four: vec4f, channel: u32, token: u32) -> vec4f {
-    let m = channel % 128u / 2u;
-    return vec4f(turned(four.xy, m, token), turned(four.zw, m + 1u, token));
-}
+{% include "norm/turns.wgsl" %}
 
 {% macro each_quad() %}
         for (var n = 0u; n < EACH; n++) {

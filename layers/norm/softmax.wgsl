@@ -22,7 +22,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t:
     for (var c = channel_of(t, 0u); c < WIDTH; c += 4u * TEAM) { highest = max(highest, scores(start, c)); }
     let top = row_max(t, highest);
     var sum = vec4f();
-    for (var c = channel_of(t, 0u); c < WIDTH; c += 4u * TEAM) { sum += exp(scores(start, c) - top); }
+    for (var c = channel_of(t, 0u); c < WIDTH; c += 4u * TEAM) {
+        sum += select(vec4f(), exp(scores(start, c) - top), within(c));  // a masked row is as low as its padding
+    }
     let total = row_sum(t, sum);
     for (var c = channel_of(t, 0u); live && c < WIDTH; c += 4u * TEAM) {
         put_y4(start + c, WIDTH - c, exp(scores(start, c) - top) / total);

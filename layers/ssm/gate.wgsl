@@ -5,7 +5,7 @@
 // Layout    y, out: [tokens, groups * WIDTH]. x and z: that many columns of wider tables, from x_first and z_first.
 //           skip, weight: [groups * WIDTH]. All but `out` are f32.
 // Tile      See norm/rows.wgsl; a row is one group of one token. Grid: ceil(rows / ROWS).
-// Given     Also WIDE, if WIDTH and the tables' strides and first columns are multiples of 4.
+// Defines   Also WIDE, if WIDTH and the tables' strides and first columns are multiples of 4.
 {% import "common/access.wgsl" as access with context %}
 {% include "norm/rows.wgsl" %}
 {% include "common/activations.wgsl" %}

@@ -3,12 +3,12 @@
 //
 // In storage such a matrix lies in blocks of 16 x 16: 32 vectors of high halves, row by row, then 32 of low ones.
 // Requires  common/matrix.wgsl, included first, with FM = FN = FK.
-// Given     tile.
+// Defines   tile; STATES, padded to whole chunks.
 const F = FM;
 const CHUNK = {{ tile.chunk }}u;
 const SUBGROUPS = CHUNK / F;
 const THREADS = SUBGROUPS * LANES;
-const STATES = {{ tile.padded(STATES) }}u;
+const STATES = {{ STATES }}u;
 const OPERAND = CHUNK * STATES / 4u;  // the vectors of a chunk's b, or its c
 const TRIANGLE = CHUNK / 16u * (CHUNK / 16u + 1u) / 2u;  // the blocks of a chunk's weights
 

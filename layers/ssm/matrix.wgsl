@@ -10,16 +10,13 @@
 //           CHUNK states, so no two need the same fragment of b, c or the weights: those come straight from storage.
 //           All else passes through one small buffer in turn, so that several workgroups share a multiprocessor and
 //           hide each other's barriers. Grid: (heads * ceil(width / WIDTH), sequences).
-// Given     tile; STATES; WIDE, if every head of x starts and ends on a multiple of 4; WHOLE, if tokens, states and width
-//           are whole tiles.
+// Defines   tile; STATES; the ranges that are unrolled, from `MatrixScanTile.unrolled`; WIDE, if every head of x
+//           starts and ends on a multiple of 4; WHOLE, if tokens, states and width are whole tiles.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}
 {% import "ssm/view.wgsl" as view %}
 {% include "common/matrix.wgsl" %}
 {% include "ssm/halves.wgsl" %}
-{% set ROUNDS = range(tile.padded(STATES) // tile.chunk) %}
-{% set DEPTHS, ACROSS = range(tile.chunk // matrix.k), range(tile.width // matrix.n) %}
-{% set ITEMS = range(matrix.m * tile.width // (8 * matrix.lanes)) %}
 const WIDTH = {{ tile.width }}u;
 
 // `staged` holds a matrix [CHUNK tokens or states, WIDTH]. A row of halves has the high ones and then the low ones.
@@ -144,7 +141,7 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {% endmacro %}
 {# The body for each of the invocation's vectors of y, with its `token` and the `sum` that is staged for it. #}
 {% macro each_of_y() %}
-  {% for n in range(2 * ITEMS | length) %}
+  {% for n in Y_ITEMS %}
         {
             let token = (t + {{ n }}u * THREADS) / (WIDTH / 4u);
             let sum = bitcast<vec4f>(staged[token * SUMS_PITCH + t % (WIDTH / 4u)]);
@@ -218,7 +215,7 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {{ multiply("within", triangular=true) }}
 {{ fetch("b", 0) }}
 
-        var partial: array<vec4f, {{ 2 * ITEMS | length }}>;
+        var partial: array<vec4f, {{ Y_ITEMS | length }}>;
 {{ put("carried") }}
 {% call(n) each_of_y() %}
             partial[{{ n }}] = fading[token] * sum;
@@ -229,7 +226,7 @@ fn stage(item: u32, first: vec4f, second: vec4f, backwards: bool) {
 {% endcall %}
         workgroupBarrier();
         let channel = left + t % (WIDTH / 4u) * 4u;
-{% for n in range(2 * ITEMS | length) %}
+{% for n in Y_ITEMS %}
         {
             let at = chunk * CHUNK + (t + {{ n }}u * THREADS) / (WIDTH / 4u);
             {{ "if at < p.tokens && channel < p.width " if not WHOLE }}{ put_y4({{ view.row("y", "sequence", "at") }} + head * p.width + channel, p.width - channel, partial[{{ n }}]); }

@@ -4,7 +4,7 @@
 // Layout    b_source, c_source: views [sequences, tokens, groups, states]. For each of [sequences, groups, chunks], b has a
 //           matrix [STATES, CHUNK], c one [CHUNK, STATES], and units has b's and then c's. See halves.wgsl.
 // Tile      A workgroup takes one matrix. Grid: (chunks, 2 * groups, sequences).
-// Given     tile; STATES; WIDE, if every row of c starts and ends on a multiple of 4; WHOLE, if tokens and states are whole
+// Defines   tile; STATES; WIDE, if every row of c starts and ends on a multiple of 4; WHOLE, if tokens and states are whole
 //           tiles.
 {% import "common/access.wgsl" as access with context %}
 {% import "common/fragments.wgsl" as fragments with context %}

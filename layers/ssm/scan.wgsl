@@ -12,27 +12,25 @@
 //           RUN, and sums y over the slices once a run. A rescaled run keeps state / D in the registers, which
 //           spares the multiplication by the decay. Grid: (parts * blocks, chunks, sequences).
 // Requires  p.chunk is a multiple of RUN, or covers all tokens. SLICES * VECTORS * 4 >= states.
-// Given     QUADS, VECTORS, LANES, SLICES, RUN, RESCALE; WIDE_X, WIDE_BC and WIDE_STATE, if every row of those
-//           tensors starts and ends on a multiple of 4.
+// Defines   QUADS, VECTORS, LANES, SLICES, RUN and the constants below, from `ScanTile.constants`; RESCALE; PER_STATE, if
+//           each state has a decay; SHARED, which of b and c are given; WIDE_X, WIDE_BC and WIDE_STATE, if every row of
+//           those tensors starts and ends on a multiple of 4.
 {% import "common/access.wgsl" as access with context %}
 {% import "ssm/view.wgsl" as view %}
 {% include "ssm/decay.wgsl" %}
-{% set PER_STATE = not type.factors %}
-{% set THREADS, ROW, SPAN = LANES * SLICES, VECTORS * SLICES, QUADS * LANES %}
-{% set SHARED = ["b", "c"] if type.y else ["b"] %}
 const LANES = {{ LANES }}u;
 const SLICES = {{ SLICES }}u;
 const THREADS = {{ THREADS }}u;
 const RUN = {{ RUN }}u;
 const ROW = {{ ROW }}u;  // vectors of one token's b or c
 const SPAN = {{ SPAN }}u;  // vectors of one token's x or y
+const ROW_ITEMS = {{ ROW_ITEMS }}u;  // an invocation's share of the RUN * ROW vectors of a run
+const SPAN_ITEMS = {{ SPAN_ITEMS }}u;  // and of the RUN * SPAN
 
 struct Params {
-{% for name in ["x"] + SHARED + (["y"] if type.y else []) %}
-    {{ view.fields(name) }}
-{% endfor %}
+    {{ view.fields("x") }} {{ view.fields("y") if type.y }}
 {% for name in SHARED %}
-    {{ name }}_group: u32,
+    {{ view.fields(name) }} {{ name }}_group: u32,
 {% endfor %}
     tokens: u32, chunk: u32, chunks: u32, states: u32, heads: u32, head_width: u32,
     parts: u32, width: u32, blocks: u32, group_parts: u32,
@@ -74,12 +72,12 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 {% endmacro %}
 
 {# The body once for each of this invocation's items among RUN * `row`, with `token` and `column` in scope. #}
-{% macro each_item(row, me="t") %}
-{% for n in range(-(-RUN * row // THREADS)) %}
-    if {{ "true" if (n + 1) * THREADS <= RUN * row else "%s + %du < %du" % (me, n * THREADS, RUN * row) }} {
-        let item = {{ me }} + {{ n * THREADS }}u;
-        let token = item / {{ row }}u;
-        let column = 4u * (item % {{ row }}u);
+{% macro each_item(row, items, me="t") %}
+{% for n in range(items) %}
+    if {{ n + 1 }}u * THREADS <= RUN * {{ row }} || {{ me }} + {{ n }}u * THREADS < RUN * {{ row }} {  // the first test is constant
+        let item = {{ me }} + {{ n }}u * THREADS;
+        let token = item / {{ row }};
+        let column = 4u * (item % {{ row }});
 {{ caller(n) }}
     }
 {% endfor %}
@@ -87,7 +85,7 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 
 {# Loads the run that begins at `start` into registers. Past the end it repeats the last token, which goes unused. #}
 {% macro fetch(start) %}
-{% call(n) each_item(ROW) %}
+{% call(n) each_item("ROW", ROW_ITEMS) %}
         let at = min({{ start }} + token, end - 1u);
         if column < p.states {
 {% for name in SHARED %}
@@ -95,7 +93,7 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 {% endfor %}
         }
 {% endcall %}
-{% call(n) each_item(SPAN, "mirrored") %}
+{% call(n) each_item("SPAN", SPAN_ITEMS, "mirrored") %}
         let at = min({{ start }} + token, end - 1u);
         let channel = part * p.width + left + column;
         if left + column < p.width {
@@ -112,12 +110,12 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 {% endmacro %}
 
 {% macro stage() %}
-{% call(n) each_item(ROW) %}
+{% call(n) each_item("ROW", ROW_ITEMS) %}
 {% for name in SHARED %}
         run_{{ name }}[item] = next_{{ name }}[{{ n }}];
 {% endfor %}
 {% endcall %}
-{% call(n) each_item(SPAN, "mirrored") %}
+{% call(n) each_item("SPAN", SPAN_ITEMS, "mirrored") %}
 {% if PER_STATE %}
         run_x[item] = next_x[{{ n }}] * next_step[{{ n }}];
         run_delta[item] = next_step[{{ n }}];
@@ -131,12 +129,12 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 {# One staged token, `token`, through the register tile. #}
 {% macro advance(decays) %}
 {% for name in SHARED %}{% for v in range(VECTORS) %}
-            let {{ name }}_{{ v }} = run_{{ name }}[token * ROW + {{ v * SLICES }}u + slice];
+            let {{ name }}_{{ v }} = run_{{ name }}[token * ROW + {{ v }}u * SLICES + slice];
 {% endfor %}{% endfor %}
 {% for q in range(QUADS) %}
-            let x_{{ q }} = run_x[token * SPAN + {{ q * LANES }}u + lane];
+            let x_{{ q }} = run_x[token * SPAN + {{ q }}u * LANES + lane];
 {% if PER_STATE %}
-            let delta_{{ q }} = run_delta[token * SPAN + {{ q * LANES }}u + lane];
+            let delta_{{ q }} = run_delta[token * SPAN + {{ q }}u * LANES + lane];
 {% endif %}
             var y_{{ q }} = vec4f();
 {% for v in range(VECTORS) %}{% for i in range(4) %}
@@ -150,7 +148,7 @@ var<workgroup> partial: array<vec4f, RUN * SLICES * SPAN>;
 {% endif %}
 {% endfor %}{% endfor %}
 {% if type.y %}
-            partial[(token * SLICES + slice) * SPAN + {{ q * LANES }}u + lane] = y_{{ q }};
+            partial[(token * SLICES + slice) * SPAN + {{ q }}u * LANES + lane] = y_{{ q }};
 {% endif %}
 {% endfor %}
 {% endmacro %}
@@ -187,19 +185,18 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) t: u3
 {% endcall %}
 
 {% for name in SHARED %}
-    var next_{{ name }} = array<vec4f, {{ -(-RUN * ROW // THREADS) }}>();
+    var next_{{ name }} = array<vec4f, ROW_ITEMS>();
 {% endfor %}
-{% for name in ["x", "step"] %}
-    var next_{{ name }} = array<vec4f, {{ -(-RUN * SPAN // THREADS) }}>();
-{% endfor %}
+    var next_x = array<vec4f, SPAN_ITEMS>();
+    var next_step = array<vec4f, SPAN_ITEMS>();
 {{ fetch("begin") }}
     for (var start = begin; start < end; start += RUN) {
 {{ stage() }}
         workgroupBarrier();
 {{ fetch("start + RUN") }}
 {% if type.y and not PER_STATE %}
-        var scale: array<f32, {{ -(-RUN * SPAN // THREADS) }}>;
-{% call(n) each_item(SPAN) %}
+        var scale: array<f32, SPAN_ITEMS>;
+{% call(n) each_item("SPAN", SPAN_ITEMS) %}
         scale[{{ n }}] = factors[first_factor + min(start + token, end - 1u)].y;
 {% endcall %}
 {% endif %}
@@ -228,7 +225,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) t: u3
         workgroupBarrier();
 
 {% if type.y %}
-{% call(n) each_item(SPAN) %}
+{% call(n) each_item("SPAN", SPAN_ITEMS) %}
         let at = start + token;
         if at < end && left + column < p.width {
             let first = token * SLICES * SPAN + column / 4u;

@@ -6,7 +6,7 @@
 // Layout    dt: a view [sequences, tokens, heads]. bias (optional), a: [heads]. delta: [sequences, tokens, heads].
 //           factors: [sequences, heads, tokens, 4]. a and factors are optional, together.
 // Tile      An invocation takes one run of one head. Grid: (ceil(heads / 32), runs, sequences).
-// Given     RUN, the tokens in a run; RESCALE.
+// Defines   RUN, the tokens in a run; RESCALE.
 {% import "ssm/view.wgsl" as view %}
 {% include "ssm/decay.wgsl" %}
 const RUN = {{ RUN }}u;

@@ -7,7 +7,7 @@
 //           factors: [sequences, heads, chunks, CHUNK]. weights: [sequences, heads, chunks] lower triangles of halves.
 // Tile      A workgroup finds c . b for one chunk, and serves HEADS heads of its group with it, AT_ONCE at a time.
 //           Grid: (chunks, groups * ceil(heads of a group / HEADS), sequences).
-// Given     tile; STATES.
+// Defines   tile; STATES.
 {% import "common/fragments.wgsl" as fragments with context %}
 {% import "ssm/view.wgsl" as view %}
 {% include "common/matrix.wgsl" %}

@@ -15,13 +15,13 @@ class Clock:
     def __init__(self, device: Device) -> None:
         self._device, self._best = device, 0.0
         until = time.monotonic() + _FIRST_SECONDS
-        while not device.is_cpu and time.monotonic() < until:
+        while not device.hardware.is_cpu and time.monotonic() < until:
             self._is_full()
 
     def wind_up(self) -> None:
         """Returns when the clock is as high as it has ever been, or will not get there."""
         until = time.monotonic() + _MOST_SECONDS
-        while not self._device.is_cpu and time.monotonic() < until and not self._is_full():
+        while not self._device.hardware.is_cpu and time.monotonic() < until and not self._is_full():
             pass
 
     def _is_full(self) -> bool:

@@ -12,7 +12,7 @@ _FEWEST, _MOST = 3, 25
 def median_seconds(device: Device, work: Callable[[], object]) -> float:
     """A sample is the sum over the dispatches of one call. The first call only decides how many samples follow."""
     (first,) = _samples(device, work, 1)
-    count = _FEWEST if device.is_cpu else min(max(int(_BUDGET / max(first, 1e-6)), _FEWEST), _MOST)
+    count = _FEWEST if device.hardware.is_cpu else min(max(int(_BUDGET / max(first, 1e-6)), _FEWEST), _MOST)
     return statistics.median(_samples(device, work, count))
 
 

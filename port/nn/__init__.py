@@ -1,0 +1,1 @@
+"""Layers that any model uses, and the loader of their weights."""

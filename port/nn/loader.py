@@ -5,38 +5,56 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from port.gpu import Array, Device, DType, Tensor
+from port.gpu import Array, Device, Tensor
 from port.gpu.tensor import dtype_of
 from port.nn.monitor import Monitor
 from port.nn.placement import Placement
+from port.numerics import Float, Numerics
 from port.ops.elementwise import convert
 from port.ops.quantize import Quantized, balance_of, quantize
+from port.ops.split import ceil_div
+
+_SAMPLED_ROWS = 16
+_ORDINARY = 2**-9, 1.0  # the mean size of a weight
 
 
 @dataclass(frozen=True)
 class Loader:
-    """The weights under `path`. `dtype` is the type of the operands of products.
-
-    With `int8`, the layers that gain by it quantise theirs.
-    """
+    """The weights under `path`."""
 
     device: Device
     weights: Mapping[str, Array]
-    dtype: DType
+    numerics: Numerics
     monitor: Monitor | None = None
     path: str = ""
     keep_source_type: bool = False  # leave weights in the checkpoint's type; the portable kernels read them all
     placement: Placement = field(default_factory=Placement)
-    int8: bool = False
+
+    @property
+    def dtype(self) -> Float:
+        """The type of the operands of products."""
+        return self.numerics.operands
 
     def at(self, name: str | int) -> "Loader":
         return replace(self, path=self._key(name))
+
+    def in_f32(self) -> "Loader":
+        """For a part that computes in f32 at every precision. Its weights keep their type, which loses nothing."""
+        return replace(self, numerics=Numerics.of("f32"), keep_source_type=True)
 
     def has(self, name: str) -> bool:
         return self._key(name) in self.weights
 
     def array(self, name: str) -> Array:
         return self.weights[self._key(name)]
+
+    def sums_for(self, *names: str) -> Float:
+        """The type of short sums of products with these weights. Tiny ones would leave f16's normal range."""
+        if self.numerics.short_sums == "f32" or self.device.matrix:
+            return "f32"
+        sampled = (array[:: ceil_div(len(array), _SAMPLED_ROWS)] for array in map(self.array, names))
+        sizes = [np.abs(rows.astype(np.float32)).mean() for rows in sampled]
+        return "f16" if all(size == 0 or _ORDINARY[0] < size < _ORDINARY[1] for size in sizes) else "f32"
 
     def vector(self, *names: str) -> Tensor:
         """The named tensors, flat and end to end, in f32."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from port.errors import NonFiniteError
-from port.gpu import Device, Tensor
+from port.gpu import Array, Device, Tensor
 from port.ops.elementwise import mark_non_finite
 
 _NONE = np.array([0xFFFFFFFF], np.uint32)
@@ -37,13 +37,16 @@ class Monitor:
     def check_later(self, network: str) -> Callable[[], None]:
         """The function returned raises NonFiniteError if anything watched since the last call was not finite."""
         findings = self.findings
-        device, seen, findings.seen = findings.first.device, findings.seen, []
-        read = device.read_later(findings.first)
-        device.write(findings.first, _NONE)
-
-        def check() -> None:
-            first = int(read()[0])
-            if first < len(seen):
-                raise NonFiniteError(f"{network}: the output of {seen[first]} is not finite. {self._advice}".strip())
-
+        check, findings.seen = self.peek(network), []
+        findings.first.device.write(findings.first, _NONE)
         return check
+
+    def peek(self, network: str) -> Callable[[], None]:
+        """`check_later`, but the findings stay as they are."""
+        marks, seen, advice = self.findings.first, self.findings.seen, self._advice
+
+        def check(first: Array) -> None:
+            if first[0] < len(seen):
+                raise NonFiniteError(f"{network}: the output of {seen[first[0]]} is not finite. {advice}".strip())
+
+        return marks.device.read_later(marks, check)

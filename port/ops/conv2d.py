@@ -7,11 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from port.gpu import Array, Device, DType, Tensor
+from port.gpu import Array, Device, Dispatch, DType, Tensor, Use
 from port.gpu.tensor import ITEM_BYTES, NUMPY
 from port.ops import gemm
+from port.ops.checks import check_floats, check_shape
+from port.ops.gemm import MatrixTile
+from port.ops.linear import Activation, check_activation
 from port.ops.split import bindable_rows, ceil_div, check_loops, pieces
-from port.ops.tiles import MatrixTile
+from port.ops.tiles import matrix_tiles
 from port.ops.tuning import pick
 
 Strategy = Literal["direct", "depthwise", "gemm"]
@@ -20,15 +23,6 @@ Pair = tuple[int, int]
 _ALIGNED = 128  # elements; every device can bind a view that starts on a multiple
 _THREADS = 128  # of the direct and depthwise kernels
 _NARROWEST_PRODUCT = 16  # output channels a group
-
-# Each load of a patch keeps its pixel's place in registers, so a subgroup owns fewer sums than in a linear layer.
-_MATRIX = [
-    MatrixTile(128, 128, 64, 2, 4),
-    MatrixTile(256, 64, 64, 4, 2),
-    MatrixTile(128, 64, 32, 4, 2),
-    MatrixTile(128, 32, 64, 4, 1),
-    MatrixTile(64, 64, 64, 2, 2),
-]
 
 
 @dataclass(frozen=True)
@@ -106,42 +100,70 @@ def _padded(array: Array, axis: int, grain: int) -> Array:
     return np.pad(array, widths)
 
 
-def conv2d(x: Tensor, layer: Filter, dtype: DType | None = None) -> Tensor:
-    """x: [images, height, width, in]; the result: [images, height', width', out], of `dtype` or else x's type.
+def conv2d(
+    x: Tensor,
+    layer: Filter,
+    dtype: DType | None = None,
+    *,
+    scale: Tensor | None = None,
+    shift: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: Activation | None = None,
+) -> Tensor:
+    """activation(scale ⊙ convolution + shift + residual), where `scale` and `shift` are [out], as a batch norm's.
 
-    The "gemm" strategy goes to the matrix units where the device has them and both operands are f16.
+    x: [images, height, width, in]; residual and the result: [images, height', width', out], of `dtype` or else x's
+    type. The "gemm" strategy goes to the matrix units where the device has them and both operands are f16.
     """
-    device, geometry, (outputs, inputs, *taps) = x.device, layer.geometry, layer.shape
+    geometry, (outputs, inputs, *taps) = layer.geometry, layer.shape
     if len(x.shape) != 4 or x.shape[3] != inputs * geometry.groups:
         raise ValueError(f"conv2d: {x} is not [images, height, width, {inputs * geometry.groups}].")
     size = [geometry.output_size(axis, x.shape[1 + axis], taps[axis]) for axis in (0, 1)]
     if min(size) < 1:
         raise ValueError(f"conv2d: {x} is smaller than the reach of its {taps[0]}×{taps[1]} taps.")
-    y = device.empty((len(x), *size, outputs), dtype or x.dtype)
+    y = x.device.empty((len(x), *size, outputs), dtype or x.dtype)
+    check_floats("conv2d", x=x, scale=scale, shift=shift, residual=residual)
+    check_shape("conv2d", (outputs,), scale=scale, shift=shift)
+    check_shape("conv2d", y.shape, residual=residual)
+    check_activation("conv2d", activation)
     if layer.strategy == "gemm":
         x = _pad_groups(x, inputs, layer.weight.shape[-1])
-    sizes = _sizes(x, y, layer)
-    plan = (_gemm_plan if layer.strategy == "gemm" else _thread_plan)(x, y, layer, sizes["depth"])
+    _submit(x, y, layer, {"scale": scale, "shift": shift}, residual and residual.reshape(*y.shape), activation)
+    return y
 
-    line_work = 2.0 * size[1] * outputs * inputs * math.prod(taps)
-    most = min(_bindable_lines(x, y, layer), device.limits.work / line_work, device.limits.workgroups / plan.per_line)
-    for lines in pieces(len(y) * size[0], most):
+
+def _submit(
+    x: Tensor,
+    y: Tensor,
+    layer: Filter,
+    vectors: dict[str, Tensor | None],
+    residual: Tensor | None,
+    activation: Activation | None,
+) -> None:
+    """In pieces of whole lines of output, which run on from one image into the next."""
+    device, (images, height, width, _), sizes = x.device, y.shape, _sizes(x, y, layer)
+    plan = (_gemm_plan if layer.strategy == "gemm" else _thread_plan)(x, y, layer, sizes["k"])
+    line_work = 2.0 * width * math.prod(layer.shape)
+    bindable = min(_bindable_lines(x, like_y, layer) for like_y in (y, residual or y))
+    most = min(bindable, device.limits.work / line_work, device.limits.workgroups / plan.per_line)
+    for lines in pieces(images * height, most):
         count = lines.stop - lines.start
         x_start, x_part = _rows(x, _input_rows(x, y, layer, lines))
         y_start, y_part = _rows(y, lines)
-        device.run(
+        dispatch = Dispatch(
             f"conv/conv2d_{layer.strategy}",
             plan.grid(count),
-            {"x": x_part, "weight": layer.weight, "bias": layer.bias, "y": y_part},
+            {"x": x_part, "weight": layer.weight, "bias": layer.bias, **vectors}
+            | {"residual": residual and _rows(residual, lines)[1], "y": y_part},
             sizes
-            | {"first_line": lines.start, "lines": count, "rows": count * size[1]}
+            | {"first_line": lines.start, "lines": count, "m": count * width}
             | {"x_start": x_start, "y_start": y_start},
-            plan.given | {"WHOLE": plan.even and count * plan.jobs >= plan.at_once},
+            plan.defines | {"WHOLE": plan.even and count * plan.jobs >= plan.at_once, "ACTIVATION": activation},
             fixed=tuple(sizes),
             flops=line_work * count,
             label=f"conv2d {layer.strategy}",
         )
-    return y
+        device.submit(dispatch)
 
 
 def _sizes(x: Tensor, y: Tensor, layer: Filter) -> dict[str, int]:
@@ -150,7 +172,7 @@ def _sizes(x: Tensor, y: Tensor, layer: Filter) -> dict[str, int]:
     pairs = {"taps": taps, "stride": geometry.stride, "dilation": geometry.dilation, "pad": geometry.padding}
     return (
         {"height": x.shape[1], "width": x.shape[2], "out_height": y.shape[1], "out_width": y.shape[2]}
-        | {"groups": geometry.groups, "inputs": inputs, "cols": layer.cols, "depth": inputs * math.prod(taps)}
+        | {"groups": geometry.groups, "inputs": inputs, "n": layer.cols, "k": inputs * math.prod(taps)}
         | {f"{name}_{axis}": n for name, pair in pairs.items() for axis, n in zip("yx", pair, strict=True)}
     )
 
@@ -158,7 +180,7 @@ def _sizes(x: Tensor, y: Tensor, layer: Filter) -> dict[str, int]:
 class _Plan(NamedTuple):
     """A line of output is `jobs` jobs, and a workgroup takes `at_once`. A product's grid has two more axes."""
 
-    given: dict[str, Hashable]
+    defines: dict[str, Hashable]
     jobs: int
     at_once: int
     columns_and_groups: Pair | None = None
@@ -173,34 +195,32 @@ class _Plan(NamedTuple):
         return (self.columns_and_groups[0], along, self.columns_and_groups[1]) if self.columns_and_groups else (along,)
 
 
-def _gemm_plan(x: Tensor, y: Tensor, layer: Filter, depth: int) -> _Plan:
-    device, rows, cols, groups = x.device, math.prod(y.shape[:3]), layer.cols, layer.geometry.groups
+def _gemm_plan(x: Tensor, y: Tensor, layer: Filter, k: int) -> _Plan:
+    device, m, n, groups = x.device, math.prod(y.shape[:3]), layer.cols, layer.geometry.groups
     on_matrix = device.matrix is not None and x.dtype == layer.weight.dtype == "f16"
-    preferred = gemm.ranked(device, _MATRIX, rows, cols, groups) if on_matrix and not device.is_cpu else []
-    tile = pick(device, "conv2d", preferred or gemm.candidates(device, on_matrix, rows, cols, depth))
-    given = {
-        "tile": tile,
-        "MATRIX": on_matrix,
-        "WIDE_OUT": cols % 4 == 0,
-    }
-    even = on_matrix and depth % tile.depth == cols % 4 == 0 and cols >= tile.cols
-    return _Plan(dict(given), y.shape[2], tile.rows, (ceil_div(cols, tile.cols), groups), even)
+    own_tiles = [MatrixTile(*tile) for tile in matrix_tiles(device).conv2d] if on_matrix else []
+    preferred = gemm.ranked(device, own_tiles, m, n, groups)
+    use = Use.of("linear", x, layer.weight)  # both kernels are built on layers/gemm
+    tile = pick(device, "conv2d", preferred or gemm.candidates(device, on_matrix, m, n, k), use)
+    defines: dict[str, Hashable] = {"tile": tile, "MATRIX": on_matrix, "WIDE_OUT": n % 4 == 0}
+    even = isinstance(tile, MatrixTile) and k % tile.k == n % 4 == 0 and n >= tile.n
+    return _Plan(defines, y.shape[2], tile.m, (ceil_div(n, tile.n), groups), even)
 
 
-def _thread_plan(x: Tensor, y: Tensor, layer: Filter, depth: int) -> _Plan:
+def _thread_plan(x: Tensor, y: Tensor, layer: Filter, k: int) -> _Plan:
     """For the direct and depthwise kernels, whose invocations take runs of up to eight pixels."""
     device, geometry, (_, _, width, outputs) = x.device, layer.geometry, y.shape
-    run = 3 if device.is_cpu else ceil_div(width, ceil_div(width, 8))
-    given: dict[str, Hashable]
+    run = 3 if device.hardware.is_cpu else ceil_div(width, ceil_div(width, 8))
+    defines: dict[str, Hashable]
     if layer.strategy == "direct":
-        check_loops(device, depth / 4 + 4 * math.prod(layer.shape[2:]), f"A direct convolution of {depth} terms")
+        check_loops(device, k / 4 + 4 * math.prod(layer.shape[2:]), f"A direct convolution of {k} terms")
         quads = geometry.groups * ceil_div(layer.cols, 4)
-        given = {"WIDE_IN": layer.shape[1] % 4 == 0, "WIDE_OUT": layer.cols % 4 == 0}
+        defines = {"WIDE_IN": layer.shape[1] % 4 == 0, "WIDE_OUT": layer.cols % 4 == 0}
     else:
         quads = ceil_div(outputs, 4)
-        given = {"WIDE_IN": layer.cols == 1 and outputs % 4 == 0, "WIDE_OUT": outputs % 4 == 0}
-        given |= {"TAPS": layer.shape[3], "STRIDE": geometry.stride[1], "DILATION": geometry.dilation[1]}
-    return _Plan(given | {"RUN": run}, ceil_div(width, run) * quads, _THREADS)
+        defines = {"WIDE_IN": layer.cols == 1 and outputs % 4 == 0, "WIDE_OUT": outputs % 4 == 0}
+        defines |= {"TAPS": layer.shape[3], "STRIDE": geometry.stride[1], "DILATION": geometry.dilation[1]}
+    return _Plan(defines | {"RUN": run}, ceil_div(width, run) * quads, _THREADS)
 
 
 def _pad_groups(x: Tensor, inputs: int, padded: int) -> Tensor:
@@ -211,7 +231,10 @@ def _pad_groups(x: Tensor, inputs: int, padded: int) -> Tensor:
     for rows in pieces(len(y), min(bindable_rows(y), x.device.limits.workgroups * 1024 // padded), _ALIGNED):
         params = {"rows": rows.stop - rows.start, "inputs": inputs, "padded": padded}
         grid = (ceil_div(y[rows].size, 1024),)
-        x.device.run("conv/conv2d_pad", grid, {"x": source[rows], "y": y[rows]}, params, fixed=("inputs", "padded"))
+        dispatch = Dispatch(
+            "conv/conv2d_pad", grid, {"x": source[rows], "y": y[rows]}, params, fixed=("inputs", "padded")
+        )
+        x.device.submit(dispatch)
     return y.reshape(*x.shape[:3], -1)
 
 

@@ -3,35 +3,23 @@
 Earlier frames are separate tensors, so a stream's state is the tensors that it keeps and nothing is copied.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from port.gpu import Array, Device, DType, Tensor
-from port.ops import gemm
+from port.gpu import Array, Device, Dispatch, DType, Tensor, Use
+from port.numerics import Float
+from port.ops import conv_tiles, gemm
+from port.ops.checks import check_shape
+from port.ops.conv_tiles import ConvTile
 from port.ops.split import bindable_rows, ceil_div, part, pieces
-from port.ops.tiles import ConvTile, rounds
+from port.ops.tiles import half_word
 from port.ops.tuning import pick
+
+Tile = ConvTile | gemm.GemmTile
 
 CHANNEL_GRAIN = 8
 _OWN_KERNEL = 1e11  # operations. Smaller layers share kernels, each of which takes a driver a second to compile.
-_BUSY_ROWS = 16  # a tile with fewer waits for its weights, and is hardly quicker
-
-_TILES = [
-    ConvTile(16, 96, 64, 4, 2),
-    ConvTile(16, 96, 32, 4, 2),
-    ConvTile(16, 96, 16, 4, 3),
-    ConvTile(18, 96, 16, 6, 2),
-    ConvTile(16, 96, 16, 4, 2),
-    ConvTile(12, 96, 16, 4, 2),
-    ConvTile(8, 96, 16, 2, 2),
-    ConvTile(4, 96, 16, 2, 2),
-    ConvTile(16, 32, 16, 4, 1),
-    ConvTile(16, 16, 16, 4, 1),
-    ConvTile(16, 16, 32, 8, 1),
-    ConvTile(4, 16, 16, 2, 1),
-]
-_TILES_CPU = [ConvTile(4, 8, 8, 4, 1), ConvTile(4, 8, 16, 4, 1)]
 
 
 def padded_channels(channels: int) -> int:
@@ -53,21 +41,6 @@ def pack_weight(weight: Array, upsample: bool = False) -> Array:
     return np.pad(phases.transpose(0, 3, 2, 4, 5, 1), [(0, 0), (0, 0), (0, inputs), (0, 0), (0, 0), (0, outputs)])
 
 
-def _matrix_tiles(device: Device, size: tuple[int, int], weight: Tensor, stride: int) -> list[ConvTile]:
-    """The tiles that waste the least on padding channels, in the table's order; of those alike, the quickest first."""
-    phases, _, inputs, taps, _, cols = weight.shape
-    fitting = [tile for tile in (_TILES_CPU if device.is_cpu else _TILES) if tile.fits(device, taps, stride)]
-    kinds = [(tile.cols, tile.depth) for tile in fitting]
-    strips = phases * ceil_div(size[1], device.matrix.m) if device.matrix else 0
-
-    def rank(tile: ConvTile) -> tuple[int, ...]:
-        padded = ceil_div(cols, tile.cols) * tile.cols * ceil_div(inputs, tile.depth) * tile.depth
-        grid = strips * ceil_div(size[0], tile.rows) * ceil_div(cols, tile.cols)
-        return padded, kinds.index((tile.cols, tile.depth)), rounds(device, grid) * max(tile.rows, _BUSY_ROWS)
-
-    return sorted(fitting, key=rank)[:4]
-
-
 def conv3d(
     frames: Sequence[Tensor],
     weight: Tensor,
@@ -75,65 +48,77 @@ def conv3d(
     *,
     stride: int = 1,
     residual: Tensor | None = None,
+    relu: bool = False,
     dtype: DType | None = None,
-    tile: ConvTile | gemm.GemmTile | None = None,
+    sums: Float = "f32",
+    tile: Tile | None = None,
 ) -> Tensor:
     """The output frame for `frames`, oldest first, each [height, width, in]. Missing earlier frames count as zeros.
 
     `weight` comes from `pack_weight`, and `bias` is padded like it. At stride 1 the frame keeps its size, or doubles
     it if the weight has four phases. At stride 2 it is halved, with zeros added at the bottom and right only.
+    `relu` comes after the residual. `sums` is as for `linear`.
     """
     x = frames[-1]
-    device, (height, width, inputs) = x.device, x.shape
-    phases, length, _, taps, _, cols = weight.shape
+    device, (height, width, inputs), (phases, length, _, taps, _, n) = x.device, x.shape, weight.shape
     if len(frames) > length or weight.shape[2] != inputs or any(frame.shape != x.shape for frame in frames):
         raise ValueError(f"conv3d: the frames {list(frames)} do not suit the weight {weight}.")
-    grow = 2 if phases == 4 else 1
-    pad = taps // 2 if stride == 1 else 0
-    out_height, out_width = height // stride, width // stride
-    y = device.empty((grow * out_height, grow * out_width, cols), dtype or x.dtype)
-    if residual is not None and residual.shape != y.shape:
-        raise ValueError(f"conv3d: the residual {residual} does not suit the result {y}.")
-    depth = len(frames) * taps * taps * inputs
-    problem = f"conv {length}×{taps}×{taps} {height}×{width}×{inputs}→{cols}"
-    if tile is None:
-        halves = x.dtype == weight.dtype == "f16"
-        tiles = _matrix_tiles(device, (out_height, out_width), weight, stride) if halves else []
-        tile = pick(device, problem, tiles or gemm.candidates(device, False, out_height * out_width, cols, depth))
-    given = {"tile": tile, "FRAMES": length, "TAPS": taps, "STRIDE": stride, "UPSAMPLE": phases == 4}
-    sources = [x] * (length - len(frames)) + list(frames)
-
-    row_work = 2.0 * phases * out_width * cols * depth
-    most = min(
-        (bindable_rows(x) - 2) // stride,
-        bindable_rows(y, residual) // grow,
-        device.limits.work / row_work,
-        device.limits.workgroups * 64 / out_width,
-    )
-    for rows in pieces(out_height, most, 16):
+    grow, pad = 2 if phases == 4 else 1, taps // 2 if stride == 1 else 0
+    out_width, k, first_frame = width // stride, len(frames) * taps * taps * inputs, length - len(frames)
+    y = device.empty((grow * (height // stride), grow * out_width, n), dtype or x.dtype)
+    check_shape("conv3d", y.shape, residual=residual)
+    check_shape("conv3d", (n,), bias=bias)
+    problem = f"conv {length}×{taps}×{taps} {height}×{width}×{inputs}→{n}"
+    use = Use.of("conv3d", x, weight, form=(taps, stride))
+    tile = tile or pick(device, problem, _candidates(x, weight, stride, k, sums), use)
+    row_work = 2.0 * phases * out_width * n * k
+    for rows in _pieces(x, y, residual, stride, row_work):
         count = rows.stop - rows.start
         top = min(pad, rows.start * stride)  # the rows of padding that are real rows of the frame
         band = slice(rows.start * stride - top, min(height, rows.stop * stride + 1))
         target = slice(grow * rows.start, grow * rows.stop)
-        if isinstance(tile, ConvTile) and device.matrix:
-            even = inputs % tile.depth == cols % tile.cols == 0
-            whole = even and count >= tile.rows and out_width >= device.matrix.m
-            kernel, extra = "conv/frame_matrix", {"EVEN": even, "WHOLE": whole}
-            grid = ceil_div(cols, tile.cols) * ceil_div(out_width, device.matrix.m), ceil_div(count, tile.rows)
-        else:
-            kernel, extra = "conv/frame_portable", {}
-            grid = ceil_div(cols, tile.cols), ceil_div(count * out_width, tile.rows)
-        device.run(
+        kernel, grid, defines = _launch(device, tile, count, out_width, inputs, n)
+        dispatch = Dispatch(
             kernel,
             (*grid, phases),
-            {f"x{t}": source[band] for t, source in enumerate(sources)}
+            {f"x{t}": source[band] for t, source in enumerate([*[x] * first_frame, *frames])}
             | {"weight": weight, "bias": bias, "residual": part(residual, target), "y": y[target]},
             {"height": band.stop - band.start, "width": width, "inputs": inputs, "top": pad - top, "left": pad}
-            | {"out_height": count, "out_width": out_width, "cols": cols, "rows": count * out_width}
-            | {"first_frame": length - len(frames), "depth": depth},
-            given | extra,
-            fixed=("inputs", "cols") if 2 * y.size * length * taps * taps * inputs > _OWN_KERNEL else (),
+            | {"out_height": count, "out_width": out_width, "first_frame": first_frame}
+            | {"m": count * out_width, "n": n, "k": k},
+            {"tile": tile, "FRAMES": length, "TAPS": taps, "STRIDE": stride, "UPSAMPLE": phases == 4, "RELU": relu}
+            | defines,
+            fixed=("inputs", "n") if 2 * y.size * length * taps * taps * inputs > _OWN_KERNEL else (),
             flops=row_work * count,
             label=problem,
         )
+        device.submit(dispatch)
     return y
+
+
+def _candidates(x: Tensor, weight: Tensor, stride: int, k: int, sums: Float) -> Sequence[Tile]:
+    device, size = x.device, (x.shape[0] // stride, x.shape[1] // stride)
+    halves = x.dtype == weight.dtype == "f16"
+    on_matrix = conv_tiles.candidates(device, size, weight, stride) if halves else []
+    word = half_word(device, sums) if halves else "f32"
+    return on_matrix or gemm.candidates(device, False, size[0] * size[1], weight.shape[-1], k, word)
+
+
+def _pieces(x: Tensor, y: Tensor, residual: Tensor | None, stride: int, row_work: float) -> Iterator[slice]:
+    """The output rows of each dispatch, before any upsampling."""
+    limits, height, width = x.device.limits, x.shape[0] // stride, x.shape[1] // stride
+    bindable = min((bindable_rows(x) - 2) // stride, bindable_rows(y, residual) // (len(y) // height))
+    return pieces(height, min(bindable, limits.work / row_work, limits.workgroups * 64 / width), 16)
+
+
+def _launch(
+    device: Device, tile: Tile, height: int, width: int, inputs: int, n: int
+) -> tuple[str, tuple[int, int], dict[str, Hashable]]:
+    """The tile's kernel, with its grid and defines for this many output pixels."""
+    if isinstance(tile, gemm.PortableTile):
+        return "conv/frame_portable", (ceil_div(n, tile.n), ceil_div(height * width, tile.m)), {}
+    if not isinstance(tile, ConvTile) or device.matrix is None:
+        raise ValueError(f"conv3d: {tile} cannot run on this device.")
+    even = inputs % tile.k == n % tile.n == 0
+    grid = ceil_div(n, tile.n) * ceil_div(width, device.matrix.m), ceil_div(height, tile.rows)
+    return "conv/frame_matrix", grid, {"EVEN": even, "WHOLE": even and height >= tile.rows and width >= device.matrix.m}

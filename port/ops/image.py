@@ -1,6 +1,6 @@
 """Between RGB bytes and the VAE's frames, which are [height, width, 8] with three channels in use."""
 
-from port.gpu import Array, Device, DType, Tensor
+from port.gpu import Array, Device, Dispatch, DType, Tensor
 from port.ops.conv3d import CHANNEL_GRAIN
 from port.ops.split import bindable_rows, ceil_div, pieces
 
@@ -14,20 +14,22 @@ def resize(device: Device, picture: Array, height: int, width: int, dtype: DType
     for rows in pieces(height, min(bindable_rows(frame), source_rows * height / in_height)):
         first = max(0, rows.start * in_height // height - 2)
         band = device.upload(picture[first : rows.stop * in_height // height + 3])
-        device.run(
+        dispatch = Dispatch(
             "image/resize",
             (ceil_div(width, 64), rows.stop - rows.start),
             {"picture": band, "y": frame[rows]},
             {**sizes, "in_first": first, "out_first": rows.start},
         )
+        device.submit(dispatch)
     return frame
 
 
-def to_bytes(frame: Tensor, out: Tensor) -> None:
-    """Write a decoded frame to `out`, u8 [height, width, 3]."""
-    if frame.shape != (*out.shape[:2], CHANNEL_GRAIN) or frame.shape[1] % 4:
+def to_bytes(frame: Tensor, out: Tensor, *, unit_range: bool = False) -> None:
+    """Write a frame to `out`, u8 [height, width, 3]: from [-1, 1], truncated, or from [0, 1], rounded."""
+    if frame.shape != (*out.shape[:2], CHANNEL_GRAIN) or frame.shape[1] % 4 or out.shape[2:] != (3,):
         raise ValueError(f"to_bytes: {frame} does not suit {out}.")
     for rows in pieces(len(frame), bindable_rows(frame)):
         pixels = (rows.stop - rows.start) * frame.shape[1]
         tensors = {"x": frame[rows], "y": out[rows]}
-        frame.device.run("image/bytes", (ceil_div(pixels, 1024),), tensors, {"pixels": pixels})
+        grid = (ceil_div(pixels, 1024),)
+        frame.device.submit(Dispatch("image/bytes", grid, tensors, {"pixels": pixels}, {"UNIT_RANGE": unit_range}))

@@ -1,46 +1,12 @@
 """Norms and softmax over the last axis, always summed in f32."""
 
-from collections.abc import Hashable, Mapping
-
-from port.gpu import Device, DType, Tensor
-from port.ops.linear import Activation
-from port.ops.split import ceil_div, part, row_pieces
+from port.gpu import DType, Tensor
+from port.ops.checks import check_floats, check_shape
+from port.ops.linear import Activation, check_activation
+from port.ops.quantize import Operand, Quantized, parts_of, rounding_team
+from port.ops.rows import as_rows, row_team, run_rows
 
 EPS = 1e-6
-
-
-def row_team(device: Device, width: int) -> dict[str, int]:
-    """The constants of layers/norm/rows.wgsl. A GPU's invocation takes up to six vectors, three of a short row."""
-    if device.is_cpu:
-        team = 1 if width <= 512 else 8
-        return {"WIDTH": width, "TEAM": team, "ROWS": 32 // team}
-    team = 1
-    while team < 128 and 4 * team * (3 if team < 32 else 6) < width:
-        team *= 2
-    return {"WIDTH": width, "TEAM": team, "ROWS": 128 // team}
-
-
-def _run_rows(
-    kernel: str,
-    rowwise: Mapping[str, Tensor | None],
-    shared: Mapping[str, Tensor | None],
-    params: Mapping[str, float],
-    given: Mapping[str, Hashable] | None = None,
-) -> None:
-    """Run a kernel over the rows of rowwise["x"], which the other `rowwise` tensors share."""
-    x = rowwise["x"]
-    assert x is not None
-    width = x.shape[-1]
-    count = x.size // width
-    if any(vector is not None and vector.size != width for vector in shared.values()):
-        raise ValueError(f"{kernel}: {x} does not suit {dict(shared)}.")
-    tables = {name: None if t is None else t.reshape(count, -1) for name, t in rowwise.items()}
-    team = row_team(x.device, width)
-    for rows in row_pieces(team["ROWS"], *tables.values()):
-        n = rows.stop - rows.start
-        tensors = {name: part(table, rows) for name, table in tables.items()}
-        grid = (ceil_div(n, team["ROWS"]),)
-        x.device.run(kernel, grid, {**tensors, **shared}, {"rows": n, **params}, {**team, **(given or {})})
 
 
 def layer_norm(
@@ -53,20 +19,58 @@ def layer_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """LN(x) ⊙ scale + shift; with `modulate`, LN(x) ⊙ (1 + scale) + shift."""
+    check_floats("layer_norm", x=x)
     y = x.device.empty(x.shape, dtype or x.dtype)
-    rowwise = {"x": x, "film": None, "filmed": None, "y": y}
-    _run_rows("norm/layer", rowwise, {"scale": scale, "shift": shift}, {"eps": eps, "base": float(modulate)})
+    _layer_norm(x, scale, shift, y, base=float(modulate), eps=eps)
     return y
 
 
-def film_layer_norm(x: Tensor, film: Tensor, weight: Tensor, bias: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """u = (1 + scale) ⊙ x + shift, and LN(u) ⊙ weight + bias. Each row of `film` is that token's scale, then shift."""
-    if film.size != 2 * x.size:
-        raise ValueError(f"film_layer_norm: {film} is not a scale and a shift for {x}.")
-    filmed, y = x.device.empty(x.shape, x.dtype), x.device.empty(x.shape, dtype)
-    rowwise = {"x": x, "film": film, "filmed": filmed, "y": y}
-    _run_rows("norm/layer", rowwise, {"scale": weight, "shift": bias}, {"eps": EPS, "base": 0.0})
+def modulated_norm(x: Tensor, scale: Tensor, shift: Tensor, dtype: DType, balance: Tensor | None = None) -> Operand:
+    """LN(x) ⊙ (1 + scale) + shift as the operand of a product: in `dtype`, or quantised with `balance`."""
+    y = _operand_like(x, dtype, balance)
+    _layer_norm(x, scale, shift, y, base=1.0, balance=balance)
+    return y
+
+
+def film_layer_norm(
+    x: Tensor, film: Tensor, weight: Tensor, bias: Tensor, dtype: DType, balance: Tensor | None = None
+) -> tuple[Tensor, Operand]:
+    """u = (1 + scale) ⊙ x + shift, and LN(u) ⊙ weight + bias as an operand like that of `modulated_norm`.
+
+    Each row of `film` is that token's scale, then shift.
+    """
+    check_shape("film_layer_norm", (*x.shape[:-1], 2 * x.shape[-1]), film=film)
+    filmed, y = x.device.empty(x.shape, x.dtype), _operand_like(x, dtype, balance)
+    _layer_norm(x, weight, bias, y, balance=balance, film=film, filmed=filmed)
     return filmed, y
+
+
+def _operand_like(x: Tensor, dtype: DType, balance: Tensor | None) -> Operand:
+    return x.device.empty(x.shape, dtype) if balance is None else Quantized.empty(x.device, x.shape)
+
+
+def _layer_norm(
+    x: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    y: Operand,
+    *,
+    base: float = 0.0,
+    eps: float = EPS,
+    balance: Tensor | None = None,
+    film: Tensor | None = None,
+    filmed: Tensor | None = None,
+) -> None:
+    width, (values, scales) = x.shape[-1], parts_of(y)
+    check_floats("layer_norm", scale=scale, shift=shift)
+    check_shape("layer_norm", (width,), scale=scale, shift=shift)
+    run_rows(
+        "norm/layer",
+        row_team(x.device, width) if balance is None else rounding_team(x.device, width),
+        as_rows(x.size // width, x=x, film=film, filmed=filmed, y=values, scales=scales),
+        {"scale": scale, "shift": shift, "balance": balance},
+        lambda _: {"eps": eps, "base": base},
+    )
 
 
 def rms_norm(
@@ -79,13 +83,19 @@ def rms_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """activation(x / √(mean x² + eps) ⊙ weight). The mean is over `channels`, if the rest are zero padding."""
-    y = x.device.empty(x.shape, dtype or x.dtype)
-    params = {"eps": eps, "channels": channels or x.shape[-1]}
-    _run_rows("norm/rms", {"x": x, "y": y}, {"weight": weight}, params, {"ACTIVATION": activation})
+    check_floats("rms_norm", x=x, weight=weight)
+    check_shape("rms_norm", x.shape[-1:], weight=weight)
+    check_activation("rms_norm", activation)
+    width, y = x.shape[-1], x.device.empty(x.shape, dtype or x.dtype)
+    if not 0 < (channels or width) <= width:
+        raise ValueError(f"rms_norm: `channels` is {channels}, but {x} has {width}.")
+    rowwise, params = as_rows(x.size // width, x=x, y=y), {"eps": eps, "channels": channels or width}
+    team = row_team(x.device, width)
+    run_rows("norm/rms", team, rowwise, {"weight": weight}, lambda _: params, {"ACTIVATION": activation})
     return y
 
 
 def softmax(x: Tensor, dtype: DType | None = None) -> Tensor:
-    y = x.device.empty(x.shape, dtype or x.dtype)
-    _run_rows("norm/softmax", {"x": x, "y": y}, {}, {})
+    width, y = x.shape[-1], x.device.empty(x.shape, dtype or x.dtype)
+    run_rows("norm/softmax", row_team(x.device, width), as_rows(x.size // width, x=x, y=y), {})
     return y

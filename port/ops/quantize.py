@@ -1,14 +1,24 @@
-"""8-bit operands. Both sides of a product are rotated alike, which leaves it as it is and spreads outliers out."""
+"""8-bit operands, made without calibration. Three steps make a row fit 8 bits with one scale.
+
+1. Balance: each channel is multiplied by a factor on one side of a product, and divided by it on the other.
+2. Rotate: both sides go through a Hadamard matrix, which leaves the product as it is and spreads an outlier out.
+3. Round, with a scale for each row, or for each head of it.
+
+A product is then about 1% off, also with channels 50 times the rest on either side.
+"""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from port.gpu import Array, DType, Tensor
-from port.ops.split import bindable_rows, ceil_div, part, pieces, row_pieces
+from port.gpu import Array, Device, Dispatch, DType, Rows, Tensor
+from port.ops.rows import Team, as_rows, block_team, run_rows
+from port.ops.split import bindable_rows, ceil_div, row_pieces
 
-_TEAM = 128  # the most invocations that share a row
+HEAD = 128
 
 
 @dataclass(frozen=True)
@@ -18,10 +28,17 @@ class Quantized:
     values: Tensor
     scales: Tensor
 
+    @classmethod
+    def empty(cls, device: Device, shape: Sequence[int]) -> Self:
+        """For floats of this shape. Rows are padded to whole blocks."""
+        block = _block(shape[-1])
+        padded = ceil_div(shape[-1], block) * block
+        return cls(device.empty((*shape[:-1], padded), "i8"), device.empty(shape[:-1], "f32"))
+
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice) -> "Quantized":
+    def __getitem__(self, rows: Rows) -> "Quantized":
         return Quantized(self.values[rows], self.scales[rows])
 
 
@@ -35,69 +52,51 @@ def parts_of(operand: Operand) -> tuple[Tensor, Tensor | None]:
 
 def _block(width: int) -> int:
     """The channels that are mixed with each other."""
-    return 128 if width <= 128 else 256
+    return HEAD if width <= HEAD else 2 * HEAD
 
 
-def quantize(x: Tensor, balance: Tensor, *, inverse: bool = False, out: Quantized | None = None) -> Quantized:
-    """Rotates x ⊙ balance, or with `inverse` x / balance, and rounds it with one scale for each row.
+def rounding_team(device: Device, width: int, per_head: bool = False) -> Team:
+    """The constants of a kernel that ends in layers/quantize/round.wgsl."""
+    return block_team(device, width, HEAD if per_head else _block(width)) | {"PER_HEAD": per_head}
 
-    So quantize(x, b) · quantize(w, b, inverse=True) ≈ x · w. The balance is f32 and has the shape of x's last axes.
-    Rows are padded to whole blocks.
+
+def team_for(x: Tensor, balance: Tensor) -> Team:
+    """A balance [heads, 128] stands for a scale for each head, and a flat one for a scale for each row."""
+    if x.shape[-len(balance.shape) :] != balance.shape or balance.shape[1:] not in ((), (HEAD,)):
+        raise ValueError(f"quantize: {x} does not suit the balance {balance}.")
+    return rounding_team(x.device, balance.size, per_head=len(balance.shape) == 2)
+
+
+def quantize(
+    x: Tensor, balance: Tensor, *, inverse: bool = False, mean: Tensor | None = None, out: Quantized | None = None
+) -> Quantized:
+    """Rotates (x − mean) ⊙ balance, or with `inverse` (x − mean) / balance, and rounds it.
+
+    So quantize(x, b) · quantize(w, b, inverse=True) ≈ x · w. Balance and mean are f32, and shaped as x's last axes.
     """
-    device, width = x.device, x.shape[-1]
-    if out is None:
-        padded = ceil_div(width, _block(width)) * _block(width)
-        out = Quantized(device.empty((*x.shape[:-1], padded), "i8"), device.empty(x.shape[:-1], "f32"))
-    _rotate(x, balance, out.scales, out.values, inverse, restore=False)
+    team, out = team_for(x, balance), out or Quantized.empty(x.device, x.shape)
+    rowwise = as_rows(x.size // balance.size, x=x, y=out.values, scales=out.scales)
+    shared, params = {"balance": balance, "mean": mean, "weight": None}, {"part": 0, "parts": 1}
+    run_rows("quantize/rows", team, rowwise, shared, lambda _: params, {"INVERSE": inverse})
     return out
 
 
-def rotate(x: Tensor, balance: Tensor, *, inverse: bool = False) -> Tensor:
-    """`quantize` without the rounding, for whole blocks."""
-    y = x.device.empty(x.shape, x.dtype)
-    _rotate(x, balance, None, y, inverse, restore=False)
-    return y
-
-
-def widen(x: Quantized, y: Tensor) -> Tensor:
-    """Fills y with its values times its scales, still rotated."""
-    device, width = y.device, y.shape[-1]
-    for rows in pieces(len(x), min(bindable_rows(y), device.limits.workgroups * 4096 // y[0].size), grain=128):
-        tensors, count = {"x": x.values[rows], "scales": x.scales[rows], "y": y[rows]}, y[rows].size
-        device.run("int8/widen", (ceil_div(count, 4096),), tensors, {"count": count}, {"WIDTH": width})
-    return y
-
-
-def restore(x: Operand, balance: Tensor, dtype: DType, *, inverse: bool = False) -> Tensor:
-    """Undoes `quantize` of whole blocks, or `rotate`."""
+def restore(x: Operand, balance: Tensor, dtype: DType, *, inverse: bool = False, mean: Tensor | None = None) -> Tensor:
+    """Undoes `quantize` of whole blocks. Of floats, it undoes the rotation and the balance."""
     values, scales = parts_of(x)
-    y = values.device.empty(values.shape, dtype)
-    _rotate(values, balance, scales, y, inverse, restore=True)
+    team, y = team_for(values, balance), values.device.empty(values.shape, dtype)
+    if balance.size % team["BLOCK"]:
+        raise ValueError(f"restore: {values} is not of whole blocks.")
+    rowwise = as_rows(y.size // balance.size, x=values, y=y, scales=scales)
+    run_rows("quantize/restore", team, rowwise, {"balance": balance, "mean": mean}, defines={"INVERSE": inverse})
     return y
 
 
-def _rotate(x: Tensor, balance: Tensor, scales: Tensor | None, y: Tensor, inverse: bool, restore: bool) -> None:
-    device, width, block = x.device, x.shape[-1], _block(x.shape[-1])
-    if x.shape[-len(balance.shape) :] != balance.shape or (y.dtype != "i8" and width % block):
-        raise ValueError(f"int8: {x} does not suit the balance {balance}, or is not of whole blocks.")
-    blocks, sharers, period = ceil_div(width, block), block // 16, balance.size // width
-    threads = min(_TEAM, device.limits.workgroup_size)
-    team = sharers * ceil_div(blocks, ceil_div(blocks, threads // sharers))
-    given = {"WIDTH": width, "BLOCK": block, "TEAM": team, "INVERSE": inverse, "RESTORE": restore}
-    given["ROWS"] = together = max(1, (32 if device.is_cpu else 128) // team)
-    count = x.size // balance.size
-    tensors = {"x": x.reshape(count, -1), "scales": scales and scales.reshape(count, -1), "y": y.reshape(count, -1)}
-    most = min(bindable_rows(*tensors.values()), device.limits.workgroups * together // period)
-    for some in pieces(count, most, grain=128):
-        rows = (some.stop - some.start) * period
-        device.run(
-            "int8/rotate",
-            (ceil_div(rows, together),),
-            {name: part(tensor, some) for name, tensor in tensors.items()} | {"balance": balance},
-            {"rows": rows, "period": period},
-            given,
-            fixed=("period",),
-        )
+def column_means(x: Tensor, wanted: Tensor, out: Tensor) -> None:
+    """out = wanted ⊙ the mean of x's rows, or of as many as can be bound: any mean will do for `quantize`."""
+    rows = x[: int(min(len(x), bindable_rows(x)))]
+    tensors, params = {"x": rows, "wanted": wanted, "y": out}, {"rows": len(rows), "cols": out.size}
+    x.device.submit(Dispatch("quantize/mean", (out.size // 32,), tensors, params))
 
 
 def random_signs(count: int) -> Array:
@@ -113,5 +112,5 @@ def balance_of(weight: Tensor) -> Tensor:
     for rows in row_pieces(1, weight):
         params = {"rows": rows.stop - rows.start, "cols": cols, "resume": int(rows.start > 0)}
         tensors = {"x": weight[rows], "signs": signs, "y": lengths}
-        device.run("int8/columns", (ceil_div(cols, 32),), tensors, params, {"WIDE": cols % 4 == 0})
+        device.submit(Dispatch("quantize/columns", (ceil_div(cols, 32),), tensors, params, {"WIDE": cols % 4 == 0}))
     return lengths

@@ -1,11 +1,11 @@
 """The selective scan of Mamba-1 and Mamba-2."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from port.gpu import Tensor
+from port.gpu import Dispatch, Tensor
 from port.ops.split import ceil_div, part
 from port.ops.ssm_matrix import MatrixScanTile, matrix_scan, matrix_scan_tile
 from port.ops.ssm_tiles import Lowering, ScanTile, choose_lowering, scan_tile
@@ -26,29 +26,21 @@ def selective_scan(
     *,
     dt_bias: Tensor | None = None,
     lowering: Lowering | None = None,
-    tile: ScanTile | None = None,
-    matrix_tile: MatrixScanTile | None = None,
+    tile: ScanTile | MatrixScanTile | None = None,
 ) -> tuple[View, Tensor]:
     """state ← state·exp(δA) + B·(xδ) and y = state·C, with δ = softplus(dt + dt_bias). Returns y and the last states.
 
     x, y: [sequences, tokens, heads · width]; dt: [sequences, tokens, heads]; b, c: [sequences, tokens, groups, states].
     a: [heads, states] (Mamba-1) or [heads, 1] (Mamba-2). initial: [rows, heads, width, states], of which sequence s
     starts from row indices[s], or row s; it is not written. All are f32. y is dense, and in x's order in memory.
+
+    The op chooses a `lowering`. "recurrent" keeps the state in registers from the first token to the last. "chunked"
+    carries it across chunks and then scans them in parallel, for long sequences too few to fill the GPU. "matrix" runs
+    Mamba-2 on the matrix units. For Mamba-2 the first two divide by a short run's decay (layers/ssm/steps.wgsl), so the
+    states and y must stay below about 1e20.
     """
     _check(x, dt, a, b, c, initial, indices, dt_bias)
-    device, (sequences, tokens, channels), (groups, states) = a.device, x.shape, b.shape[2:]
-    parts = groups if a.shape[1] > 1 else len(a)
-    tile = tile or scan_tile(device, channels // parts, states)
-    matrix_tile = matrix_tile or (matrix_scan_tile(device, states) if a.shape[1] == 1 else None)
-    if lowering is None:
-        filled = matrix_tile and tokens >= matrix_tile.chunk and channels // len(a) >= matrix_tile.width
-        on_matrix = filled and not device.is_cpu
-        lowering = "matrix" if on_matrix else choose_lowering(device, tile, tokens, sequences * channels * states)
-    if lowering == "matrix" and (matrix_tile is None or a.shape[1] > 1):
-        raise ValueError(
-            "selective_scan: the matrix lowering needs Mamba-2, square matrix units and few enough states."
-        )
-    scan = _Scan(a, dt_bias, initial.shape[1:], groups, tile, lowering, matrix_tile if lowering == "matrix" else None)
+    device, sequences, scan = a.device, x.shape[0], _plan(x, a, dt_bias, b, initial, lowering, tile)
 
     views = {"x": x, "dt": dt, "b": b, "c": c, "y": x.empty_like()}
     rows, spans = view_pieces(list(views.values()), scan.most_tokens(), scan.fits)
@@ -62,6 +54,35 @@ def selective_scan(
     return views["y"], state
 
 
+def _plan(
+    x: View,
+    a: Tensor,
+    dt_bias: Tensor | None,
+    b: View,
+    initial: Tensor,
+    lowering: Lowering | None,
+    given: ScanTile | MatrixScanTile | None,
+) -> "_Scan":
+    """A tile that is given runs, or else the call is refused."""
+    device, (sequences, tokens, channels), (groups, states) = a.device, x.shape, b.shape[2:]
+    mamba2 = a.shape[1] == 1
+    tile = (
+        given if isinstance(given, ScanTile) else scan_tile(device, channels // (len(a) if mamba2 else groups), states)
+    )
+    matrix_tile = given if isinstance(given, MatrixScanTile) else None
+    if given is None and mamba2:
+        matrix_tile = matrix_scan_tile(device, states)
+    if lowering is None:
+        filled = matrix_tile and tokens >= matrix_tile.chunk and channels // len(a) >= matrix_tile.width
+        on_matrix = isinstance(given, MatrixScanTile) or (filled and not device.hardware.is_cpu)
+        lowering = "matrix" if on_matrix else choose_lowering(device, tile, tokens, sequences * channels * states)
+    if given and isinstance(given, MatrixScanTile) != (lowering == "matrix"):
+        raise ValueError(f"selective_scan: {given} is no tile of the {lowering} lowering.")
+    if lowering == "matrix" and not (mamba2 and matrix_tile and matrix_tile.fits(device, states)):
+        raise ValueError("selective_scan: the matrix lowering needs Mamba-2, square matrix units and fewer states.")
+    return _Scan(a, dt_bias, initial.shape[1:], groups, tile, lowering, matrix_tile if lowering == "matrix" else None)
+
+
 def _check(
     x: View, dt: View, a: Tensor, b: View, c: View, initial: Tensor, indices: Sequence[int] | None, bias: Tensor | None
 ) -> None:
@@ -72,7 +93,7 @@ def _check(
         (x.shape, dt.shape) != ((*size, heads * width), (*size, heads))
         or not b.shape == c.shape == (*size, groups, states)
         or a.shape not in ((heads, 1), (heads, states))
-        or (bias is not None and bias.size != heads)
+        or (bias is not None and bias.shape != (heads,))
         or heads % groups
     ):
         shapes = f"x {x.shape}, dt {dt.shape}, a {a.shape}, b {b.shape}, c {c.shape} and the bias {bias}"
@@ -138,13 +159,14 @@ class _Scan:
         device, (sequences, tokens, heads) = self.a.device, dt.shape
         delta = device.empty(dt.shape, "f32")
         factors = None if self.per_state else device.empty((sequences, heads, tokens, 4), "f32")
-        device.run(
+        dispatch = Dispatch(
             "ssm/steps",
             (ceil_div(heads, 32), ceil_div(tokens, self.tile.run), sequences),
             {"dt": dt.tensor, "bias": self.dt_bias, "a": self.a, "delta": delta, "factors": factors},
             {**view_params({"dt": dt}), "tokens": tokens, "heads": heads},
             {"RUN": self.tile.run, "RESCALE": self.tile.rescale},
         )
+        device.submit(dispatch)
         return delta, factors
 
     def _recur(self, views: dict[str, View], tensors: dict[str, Tensor | None]) -> None:
@@ -153,30 +175,32 @@ class _Scan:
         width, chunks = channels // self.parts, self._chunks(tokens)
         blocks = ceil_div(width, tile.width)
         sizes = {"states": states, "head_width": head_width, "width": width, "blocks": blocks}
-        self.a.device.run(
+        params = view_params(views) | sizes | {"parts": self.parts, "group_parts": self.parts // self.groups}
+        params |= {"tokens": tokens, "chunk": tile.chunk if chunks > 1 else tokens, "chunks": chunks, "heads": heads}
+        optional = dict.fromkeys(("c", "y", "initial", "indices", "last"))
+        dispatch = Dispatch(
             "ssm/scan",
             (self.parts * blocks, chunks, sequences),
-            dict.fromkeys(("c", "y", "initial", "indices", "last"))
-            | {"a": self.a, **tensors}
-            | {name: view.tensor for name, view in views.items()},
-            view_params(views)
-            | sizes
-            | {"tokens": tokens, "chunk": tile.chunk if chunks > 1 else tokens, "chunks": chunks, "heads": heads}
-            | {"parts": self.parts, "group_parts": self.parts // self.groups},
-            {
-                "QUADS": tile.channels // 4,
-                "VECTORS": tile.states // 4,
-                "LANES": tile.lanes,
-                "SLICES": tile.slices(states),
-                "RUN": tile.run,
-                "RESCALE": tile.rescale and not self.per_state,
-                "WIDE_X": views["x"].wide and width % 4 == 0,
-                "WIDE_BC": all(view.wide for name, view in views.items() if name in ("b", "c")),
-                "WIDE_STATE": states % 4 == 0,
-            },
+            optional | {"a": self.a, **tensors} | {name: view.tensor for name, view in views.items()},
+            params,
+            self._defines(views, width),
             fixed=tuple(sizes),
             flops=float(_FLOPS if "y" in views else _FLOPS - 2) * sequences * tokens * channels * states,
         )
+        self.a.device.submit(dispatch)
+
+    def _defines(self, views: dict[str, View], width: int) -> dict[str, Hashable]:
+        states, shared = self.state_shape[2], tuple(name for name in "bc" if name in views)
+        return {
+            "tile": self.tile,
+            **self.tile.constants(states),
+            "SHARED": shared,
+            "PER_STATE": self.per_state,
+            "RESCALE": self.tile.rescale and not self.per_state,
+            "WIDE_X": views["x"].wide and width % 4 == 0,
+            "WIDE_BC": all(views[name].wide for name in shared),
+            "WIDE_STATE": states % 4 == 0,
+        }
 
     def _carry(self, delta: Tensor, tensors: dict[str, Tensor | None]) -> None:
         device, (sequences, tokens, heads), (_, width, states) = self.a.device, delta.shape, self.state_shape
@@ -185,6 +209,6 @@ class _Scan:
         params = {"tokens": tokens, "chunk": self.tile.chunk, "chunks": chunks, "heads": heads}
         params |= {"head_size": width * states, "decays": self.a.shape[1]}
         grid = (ceil_div(heads, 32), chunks, sequences)
-        device.run("ssm/elapsed", grid, {"delta": delta, "elapsed": elapsed}, params)
+        device.submit(Dispatch("ssm/elapsed", grid, {"delta": delta, "elapsed": elapsed}, params))
         grid = (ceil_div(width * states, 128), heads, sequences)
-        device.run("ssm/carry", grid, {"a": self.a, "elapsed": elapsed, **tensors}, params)
+        device.submit(Dispatch("ssm/carry", grid, {"a": self.a, "elapsed": elapsed, **tensors}, params))

@@ -1,8 +1,13 @@
-"""Mamba-2's scan as products on the matrix units, at the precision of f32."""
+"""Mamba-2's scan as products on the matrix units, at the precision of f32.
 
+A chunk shares one scale (layers/ssm/halves.wgsl), so values under 2⁻¹⁷ of its largest gradually lose bits, and a value
+that is not finite spoils its whole chunk.
+"""
+
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from port.gpu import Device, Tensor
+from port.gpu import Device, Dispatch, MatrixShape, Tensor
 from port.ops.split import ceil_div
 from port.ops.ssm_views import View, view_params
 
@@ -27,9 +32,20 @@ class MatrixScanTile:
         blocks = self.chunk // 16
         return 32 * blocks * (blocks + 1)
 
+    def unrolled(self, matrix: MatrixShape, states: int) -> dict[str, range]:
+        """The loops of layers/ssm/matrix.wgsl over values that it keeps in registers."""
+        items = matrix.m * self.width // (8 * matrix.lanes)
+        return {
+            "ROUNDS": range(self.padded(states) // self.chunk),  # of `chunk` states
+            "DEPTHS": range(self.chunk // matrix.k),  # fragments along a sum
+            "ACROSS": range(self.width // matrix.n),  # and across the channels
+            "ITEMS": range(items),  # an invocation's groups of eight channels
+            "Y_ITEMS": range(2 * items),  # and its vectors of y
+        }
+
     def fits(self, device: Device, states: int) -> bool:
         matrix, limits = device.matrix, device.limits
-        if matrix is None or not matrix.m == matrix.n == matrix.k or states > _MOST_STATES:
+        if matrix is None or matrix.operand != "f16" or not matrix.m == matrix.n == matrix.k or states > _MOST_STATES:
             return False
         vectors = max(self.weight_vectors, self.chunk * (self.width // 4 + 2), self.at_once * self.chunk)
         return (
@@ -45,7 +61,7 @@ class MatrixScanTile:
 
 
 def matrix_scan_tile(device: Device, states: int) -> MatrixScanTile | None:
-    tile = MatrixScanTile(32, 8, 2, 1) if device.is_cpu else MatrixScanTile()
+    tile = MatrixScanTile(32, 8, 2, 1) if device.hardware.is_cpu else MatrixScanTile()
     return tile if tile.fits(device, states) else None
 
 
@@ -54,9 +70,10 @@ def matrix_scan(
 ) -> None:
     """`views` has x, dt, b, c and y; `states_of` has initial, indices and last."""
     device, (sequences, tokens, heads), (groups, states) = a.device, views["dt"].shape, views["b"].shape[2:]
+    assert device.matrix is not None
     width, chunks = views["x"].shape[2] // heads, ceil_div(tokens, tile.chunk)
-    whole = not device.is_cpu and tokens % tile.chunk == states % tile.chunk == width % tile.width == 0
-    given = {"tile": tile, "STATES": tile.padded(states), "WHOLE": whole}
+    whole = not device.hardware.is_cpu and tokens % tile.chunk == states % tile.chunk == width % tile.width == 0
+    defines: dict[str, Hashable] = {"tile": tile, "STATES": tile.padded(states), "WHOLE": whole}
     sizes = {"heads": heads, "groups": groups, "group_heads": heads // groups}
     params = sizes | {"tokens": tokens, "chunks": chunks, "states": states} | view_params(views)
 
@@ -65,23 +82,25 @@ def matrix_scan(
     operands["units"] = device.empty((*matrices, 2), "f32")
     sources = {f"{name}_source": views[name].tensor for name in "bc"}
     wide = {"WIDE": views["c"].wide}
-    device.run(
-        "ssm/operands", (chunks, 2 * groups, sequences), operands | sources, params, given | wide, fixed=("states",)
+    dispatch = Dispatch(
+        "ssm/operands", (chunks, 2 * groups, sequences), operands | sources, params, defines | wide, fixed=("states",)
     )
+    device.submit(dispatch)
 
     operands["weights"] = device.empty((sequences, heads, chunks, tile.weight_vectors, 4), "u32")
     operands["factors"] = device.empty((sequences, heads, chunks, tile.chunk, 4), "f32")
     tensors = {**operands, "dt": views["dt"].tensor, "bias": bias, "a": a}
     grid = (chunks, groups * ceil_div(heads // groups, tile.heads), sequences)
-    device.run("ssm/weights", grid, tensors, params, given, fixed=tuple(sizes))
+    device.submit(Dispatch("ssm/weights", grid, tensors, params, defines, fixed=tuple(sizes)))
 
     sizes |= {"states": states, "width": width, "blocks": ceil_div(width, tile.width)}
-    device.run(
+    dispatch = Dispatch(
         "ssm/matrix",
         (heads * sizes["blocks"], sequences),
         {**operands, **states_of, "x": views["x"].tensor, "y": views["y"].tensor},
         params | sizes,
-        given | {"WIDE": views["x"].wide and width % 4 == 0},
+        defines | tile.unrolled(device.matrix, states) | {"WIDE": views["x"].wide and width % 4 == 0},
         fixed=tuple(sizes),
         flops=float(_PRODUCTS) * sequences * tokens * heads * width * (4 * states + tile.chunk),
     )
+    device.submit(dispatch)

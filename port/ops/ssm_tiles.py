@@ -36,6 +36,23 @@ class ScanTile:
     def slices(self, states: int) -> int:
         return ceil_div(states, self.states)
 
+    def constants(self, states: int) -> dict[str, int]:
+        """The kernel's, as its header describes them."""
+        quads, vectors, slices = self.channels // 4, self.states // 4, self.slices(states)
+        threads, row, span = self.lanes * slices, vectors * slices, quads * self.lanes
+        return {
+            "QUADS": quads,
+            "VECTORS": vectors,
+            "LANES": self.lanes,
+            "SLICES": slices,
+            "THREADS": threads,
+            "RUN": self.run,
+            "ROW": row,
+            "SPAN": span,
+            "ROW_ITEMS": ceil_div(self.run * row, threads),
+            "SPAN_ITEMS": ceil_div(self.run * span, threads),
+        }
+
     def fits(self, device: Device, states: int) -> bool:
         slices = self.slices(states)
         token_bytes = 4 * (2 * slices * self.states + (slices + 2) * self.width)
@@ -45,7 +62,7 @@ class ScanTile:
 
 def scan_tile(device: Device, width: int, states: int) -> ScanTile:
     """A tile for parts (heads, or groups of Mamba-1's) of `width` channels that this device can run."""
-    if device.is_cpu:
+    if device.hardware.is_cpu:
         tile = ScanTile(states=4, lanes=4, run=4, chunk=32)  # the least code, since its compiler is slow
     else:
         tile = ScanTile(lanes=min(8 if states > 64 else 16, ceil_div(width, 4)))
@@ -58,5 +75,5 @@ def scan_tile(device: Device, width: int, states: int) -> ScanTile:
 
 def choose_lowering(device: Device, tile: ScanTile, tokens: int, state_size: int) -> Lowering:
     """Chunks cost half as much arithmetic again, so they pay only where the sequences alone leave a GPU idle."""
-    idle = not device.is_cpu and state_size < _BUSY_INVOCATIONS * tile.channels * tile.states
+    idle = not device.hardware.is_cpu and state_size < _BUSY_INVOCATIONS * tile.channels * tile.states
     return "chunked" if idle and tokens >= 4 * tile.chunk else "recurrent"

@@ -1,148 +1,58 @@
-"""How the product kernels divide their work, and the resources that each choice takes."""
+"""What the tiles of the product kernels share. A tile divides a kernel's work, and gives it its constants."""
 
-from dataclasses import dataclass
+from typing import Literal
 
 from port.gpu import Device, MatrixShape
+from port.gpu.families import MatrixTiles
 from port.ops.split import ceil_div
 
-_VECTOR = 16  # bytes
-_MULTIPROCESSORS = 132  # WebGPU does not tell. This many ran the defaults' timings; `port tune` suits them to others.
+Constants = dict[str, int]
+Word = Literal["f32", "f16", "i8"]  # what a portable kernel multiplies at once: see layers/common/words.wgsl
+
+IN_WORD: dict[Word, int] = {"f32": 1, "f16": 2, "i8": 4}
+VECTOR_BYTES = 16
 
 
 def rounds(device: Device, workgroups: int) -> int:
-    """How many workgroups the busiest multiprocessor gets."""
-    return workgroups if device.is_cpu else ceil_div(workgroups, _MULTIPROCESSORS)
+    """How many workgroups the busiest compute unit gets."""
+    return ceil_div(workgroups, device.hardware.assumed_units)
 
 
-def _spill_bytes(matrix: MatrixShape, subgroups: int) -> int:
-    """The least that `drain` in layers/common/fragments.wgsl needs."""
-    return subgroups * matrix.m * (matrix.n // 4 + 2) * _VECTOR
+def matrix_tiles(device: Device) -> MatrixTiles:
+    """Those for the subgroup size that the device was opened with."""
+    offered = device.hardware.family.matrix
+    same = [tiles for tiles in offered if device.matrix and tiles.lanes in (None, device.matrix.lanes)]
+    return same[0] if same else MatrixTiles(None)
 
 
-@dataclass(frozen=True)
-class PortableTile:
-    """For layers/gemm/portable.wgsl."""
-
-    rows: int
-    cols: int
-    depth: int
-    own_rows: int = 8
-    own_cols: int = 8
-
-    @property
-    def cost(self) -> float:
-        """Of one term, fitted to timings: its products, its reads of workgroup memory, and its staging."""
-        return self.rows * self.cols * (1 + 1 / self.own_rows + 1 / self.own_cols) + 10 * (self.rows + self.cols)
-
-    def fits(self, device: Device) -> bool:
-        threads = self.rows // self.own_rows * (self.cols // self.own_cols)
-        return _within(device, threads, self.depth * ((self.rows + self.cols) // 4 + 1) * _VECTOR)
+def within(device: Device, threads: int, vectors: int) -> bool:
+    """Whether a workgroup of this size, with this many vectors of memory, can run."""
+    return threads <= device.limits.workgroup_size and vectors * VECTOR_BYTES <= device.limits.workgroup_bytes
 
 
-@dataclass(frozen=True)
-class MatrixTile:
-    """For layers/gemm/matrix.wgsl."""
-
-    rows: int
-    cols: int
-    depth: int
-    down: int
-    across: int
-
-    @property
-    def cost(self) -> float:
-        """The matrix units wait for their operands."""
-        return self.rows + self.cols
-
-    def workgroup_bytes(self, matrix: MatrixShape) -> int:
-        operands = (self.rows + self.cols) * (self.depth // 8 | 1) * _VECTOR
-        return max(operands, _spill_bytes(matrix, self.down * self.across))
-
-    def fits(self, device: Device) -> bool:
-        matrix = device.matrix
-        return (
-            matrix is not None
-            and self.rows % (self.down * matrix.m) == self.cols % (self.across * matrix.n) == self.depth % matrix.k == 0
-            and self.depth >= 2 * matrix.k
-            and self.down * self.across * matrix.lanes % self.depth == 0
-            and _within(device, self.down * self.across * matrix.lanes, self.workgroup_bytes(matrix))
-        )
+def byte_word(device: Device) -> Word:
+    """How the portable kernels multiply i8. Apple's GPUs and Metal have no instruction for `dot4I8Packed`."""
+    return "f32" if device.hardware.backend == "Metal" or device.hardware.vendor == "apple" else "i8"
 
 
-@dataclass(frozen=True)
-class ConvTile:
-    """For layers/conv/frame_matrix.wgsl."""
-
-    rows: int
-    cols: int
-    depth: int
-    down: int
-    across: int
-
-    def workgroup_bytes(self, matrix: MatrixShape, taps: int, stride: int) -> int:
-        halo = ((self.rows - 1) * stride + taps) * ((matrix.m - 1) * stride + taps)
-        operands = halo * (self.depth // 8 | 1) + self.depth * (taps * taps * self.cols // 8 | 1)
-        return max(operands * _VECTOR, _spill_bytes(matrix, self.down * self.across))
-
-    def fits(self, device: Device, taps: int, stride: int) -> bool:
-        matrix = device.matrix
-        return (
-            matrix is not None
-            and self.cols % (self.across * matrix.n) == self.depth % matrix.k == 0
-            and self.depth * taps >= 2 * matrix.k
-            and _within(device, self.down * self.across * matrix.lanes, self.workgroup_bytes(matrix, taps, stride))
-        )
+def half_word(device: Device, sums: str) -> Word:
+    """How the portable kernels multiply f16, if they may keep short sums in `sums`. A CPU only emulates f16."""
+    return "f16" if sums == "f16" and device.f16 and not device.hardware.is_cpu else "f32"
 
 
-@dataclass(frozen=True)
-class PortableAttentionTile:
-    """For layers/attention/portable.wgsl."""
-
-    queries: int
-    keys: int
-    across: int
-
-    @property
-    def threads(self) -> int:
-        return self.queries // 8 * self.across
-
-    def fits(self, device: Device, head_dim: int, copies: int = 1) -> bool:
-        right = max(self.keys // 4, ceil_div(head_dim, 4 * self.across) * self.across)
-        return _within(device, self.threads, copies * self.across * (self.queries // 4 + right + 2) * _VECTOR)
-
-    def doubles(self, device: Device, head_dim: int) -> bool:
-        """A second copy of the slices saves barriers, but costs smaller workgroups their company."""
-        return self.threads >= 256 and self.fits(device, head_dim, copies=2)
+def least_drained(matrix: MatrixShape) -> int:
+    """The fragments that give each lane a vector of four sums."""
+    return ceil_div(4 * matrix.lanes, matrix.m * matrix.n)
 
 
-@dataclass(frozen=True)
-class MatrixAttentionTile:
-    """For layers/attention/matrix.wgsl."""
+def drain_constants(matrix: MatrixShape, subgroups: int, across: int, operand_vectors: int) -> Constants:
+    """For layers/common/drain.wgsl, which takes as many fragments at once as the operands' memory holds."""
 
-    down: int
-    across: int
-    rows: int
-    keys: int
+    def vectors(group: int) -> int:
+        return subgroups * matrix.m * (group * matrix.n // 4 + 2)
 
-    @property
-    def queries(self) -> int:
-        return self.down * self.rows
-
-    def width(self, head_dim: int) -> int:
-        """The head, padded so that each subgroup gets whole fragments of it."""
-        return ceil_div(head_dim, 16 * self.across) * 16 * self.across
-
-    def fits(self, device: Device, head_dim: int) -> bool:
-        matrix = device.matrix
-        if matrix is None:
-            return False
-        threads = self.down * self.across * matrix.lanes
-        fragments = self.rows % matrix.m == self.keys % (self.across * matrix.n) == self.keys % matrix.k == 0
-        lanes = threads % self.queries == self.keys * self.queries % (8 * threads) == 0
-        staged = 2 * self.keys * (self.width(head_dim) // 8 + 1)
-        scores = self.queries * (self.keys // 4 + 2 + (self.keys // 8 | 1))
-        return fragments and lanes and _within(device, threads, (staged + scores + 1) * _VECTOR)
-
-
-def _within(device: Device, threads: int, nbytes: int) -> bool:
-    return threads <= device.limits.workgroup_size and nbytes <= device.limits.workgroup_bytes
+    least = least_drained(matrix)
+    staged = max(operand_vectors, vectors(least))
+    group = max(n for n in range(least, across + 1, least) if across % n == 0 and vectors(n) <= staged)
+    spill_rounds = matrix.m * group * matrix.n // 4 // matrix.lanes
+    return {"STAGED": staged, "GROUP": group, "GROUPS": across // group, "SPILL_ROUNDS": spill_rounds}

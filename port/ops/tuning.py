@@ -1,4 +1,7 @@
-"""Which tile each problem gets on a device: the one that `port tune` found fastest, or else the default."""
+"""Which tile each problem gets on a device: of those that pass the self-check, the fastest known.
+
+That is `port tune`'s choice for the problem, or else the self-check's for the default tile, or else the default.
+"""
 
 import contextlib
 import functools
@@ -6,18 +9,22 @@ import hashlib
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
 from port.errors import DeviceError
-from port.files import replacing
-from port.gpu import Device
+from port.gpu import Device, Use
+from port.io import note_input, replacing
 from port.resources import CACHE_VARIABLE, cache_dir
 
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
+
+_fixed: ContextVar[dict[str, str]] = ContextVar("fixed tiles")
 
 
 class Tuning:
@@ -35,8 +42,8 @@ class Tuning:
             if rank < len(candidates):
                 tried[problem] = repr(candidates[rank])
                 return candidates[rank]
-        elif chosen := self.choices.get(problem):
-            return next((tile for tile in candidates if repr(tile) == chosen), candidates[0])
+        elif chosen := _fixed.get(self.choices).get(problem):
+            return next((tile for tile in candidates if _is_named(tile, chosen)), candidates[0])
         return candidates[0]
 
     @contextlib.contextmanager
@@ -56,7 +63,14 @@ class Tuning:
             temporary.write_text(json.dumps(self.choices, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
+def _is_named(tile: object, name: str) -> bool:
+    """Files name a tile by its `repr`. Only the values count, so that a field can be renamed, or added at the end."""
+    values, named = (re.findall(r"=([^,)]+)", text) for text in (repr(tile), name))
+    return values[: len(named)] == named if named else repr(tile) == name
+
+
 def _read(file: Path) -> dict[str, str]:
+    note_input(file)
     try:
         return {str(problem): str(tile) for problem, tile in json.loads(file.read_bytes()).items()}
     except FileNotFoundError:
@@ -77,7 +91,30 @@ def tuning_of(device: Device) -> Tuning:
     return _open(f"{adapter.name}/{adapter.driver}/{adapter.runtime}/{device.kernels}", os.environ.get(CACHE_VARIABLE))
 
 
-def pick(device: Device, problem: str, candidates: Sequence[T]) -> T:
+def tiles_of(device: Device) -> dict[str, str]:
+    """A copy of the choices that hold in this thread now."""
+    return dict(_fixed.get(device.checker.faster | tuning_of(device).choices))
+
+
+@contextlib.contextmanager
+def tiles_fixed(tiles: dict[str, str]) -> Iterator[None]:
+    """In this thread alone, these choices take the place of the tuned ones."""
+    token = _fixed.set(tiles)
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
+
+
+def pick(device: Device, problem: str, candidates: Sequence[T], use: Use) -> T:
     if not candidates:
         raise DeviceError(f"No tile for {problem} fits the limits of {device.adapter.name}.")
-    return candidates[0] if device.is_cpu else tuning_of(device).pick(problem, candidates)
+
+    def choose(allowed: Sequence[T]) -> T:
+        if device.hardware.is_cpu:
+            return allowed[0]
+        faster = _fixed.get(device.checker.faster).get(use.name(allowed[0]), "")
+        ranked = sorted(allowed, key=lambda tile: not _is_named(tile, faster)) if faster else allowed
+        return tuning_of(device).pick(problem, ranked)
+
+    return device.checker.first_right(use, candidates, choose)

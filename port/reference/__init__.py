@@ -1,1 +1,1 @@
-"""The model in plain PyTorch: the source of golden tensors, and the check on every shortcut that the port takes."""
+"""The toolkit's PyTorch side: the recorder, other arithmetics, shared layers and baselines."""

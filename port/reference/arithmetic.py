@@ -21,6 +21,7 @@ _PRODUCTS = {
 }
 _F32_BITS_BEYOND_F16 = 13
 _MEASURABLE = (torch.float32, torch.float16, torch.bfloat16)
+_WIDER = dict.fromkeys(_MEASURABLE, torch.float64) | {torch.complex64: torch.complex128}
 
 
 @contextmanager
@@ -57,20 +58,25 @@ class Arithmetic(TorchFunctionMode):
 
 
 class Float64(Arithmetic):
-    """Widens each weight as it is used, so that no second copy of a model is held."""
+    """Widens each weight as it is used, so that no second copy of a model is held.
+
+    The code that runs is not told: its casts to narrower types keep float64, and such a tensor calls itself f32,
+    since models assert that type and take constants from it.
+    """
 
     def convert(self, tensor: Tensor) -> Tensor:
-        return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
+        return tensor.to(_WIDER.get(tensor.dtype, tensor.dtype), copy=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name == "__get__":
             value = func(*args)
-            return torch.float64 if value is torch.float32 else value
-        changes_first = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        kept = args[:1] if changes_first else ()
-        rest, kwargs = _each_tensor(partial(_cast, torch.float64), (args[len(kept) :], kwargs or {}))
-        return func(*kept, *rest, **kwargs)
+            return torch.float32 if value is torch.float64 else value
+        if name in ("float", "half", "bfloat16"):
+            return args[0].double()
+        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):  # it changes its first argument
+            return func(*args[:1], *_each_leaf(_widened, args[1:]), **_each_leaf(_widened, kwargs))
+        return _each_tensor(_widened, func(*_each_leaf(_widened, args), **_each_leaf(_widened, kwargs)))
 
 
 class RoundedToF16(Arithmetic):
@@ -113,12 +119,23 @@ def noise_between(golden: Tensor, other: Tensor) -> Noise | None:
     return (l2, worst) if l2 < 1 else None
 
 
-def _each_tensor(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+def _each_leaf(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(_each_tensor(change, part) for part in value)
+        return type(value)(_each_leaf(change, part) for part in value)
     if type(value) is dict:
-        return {key: _each_tensor(change, part) for key, part in value.items()}
-    return change(value) if isinstance(value, Tensor) else value
+        return {key: _each_leaf(change, part) for key, part in value.items()}
+    return change(value)
+
+
+def _each_tensor(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    return _each_leaf(lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf, value)
+
+
+def _widened(leaf: Any) -> Any:
+    """A tensor or a type in float64. Anything else is unchanged."""
+    if isinstance(leaf, Tensor):
+        return leaf.to(_WIDER.get(leaf.dtype, leaf.dtype))
+    return _WIDER.get(leaf, leaf) if isinstance(leaf, torch.dtype) else leaf
 
 
 def _cast(dtype: torch.dtype, tensor: Tensor) -> Tensor:

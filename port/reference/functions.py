@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from port.checkpoint.pth import to_torch
 from port.reference.arithmetic import true_f32
 from port.reference.recorder import Recorder, Sink
-from port.reference.weights import as_tensor
 
 
 class Function(nn.Module):
@@ -28,4 +28,4 @@ def record_function(
     """Stores one call on the CPU. Its scalar `in.0` holds the parameters, by which a changed case is recognised."""
     module = Function(function, params)
     with true_f32(), Recorder(sink, lambda _: True, measure=True).watching(module, name):
-        module(repr(params), **{key: as_tensor(np.array(array)) for key, array in inputs.items()})
+        module(repr(params), **{key: to_torch(np.array(array)) for key, array in inputs.items()})

@@ -1,4 +1,4 @@
-"""PyTorch's side of the layers that LingBot-World does not use. Layouts are the port's: channels come last."""
+"""PyTorch's side of each op that port/specs declares. Layouts are the port's: channels come last."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from torch.nn import functional
 from port.reference.layers import EPS, Attend
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor, strategy: str | None = None, **geometry: Any) -> Tensor:
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, strategy: str | None = None, **geometry: Any
+) -> Tensor:
     """`strategy` only tells the port's cases apart."""
     return functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, **geometry).permute(0, 2, 3, 1)
 
@@ -23,9 +25,60 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(x, weight, bias)
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, upsample: bool = False) -> Tensor:
+    """One output frame from x [frames, height, width, channels]. Stride 2 pads only the bottom and right."""
+    clip = x[None].permute(0, 4, 1, 2, 3)
+    if upsample:
+        clip = functional.interpolate(clip, scale_factor=(1, 2, 2))
+    if stride > 1:
+        clip = functional.pad(clip, (0, 1, 0, 1))
+    padding = (0, 1, 1) if stride == 1 else 0
+    return functional.conv3d(clip, weight, bias, (1, stride, stride), padding)[0, :, 0].permute(1, 2, 0)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return Attend().forward(q, k, v).view(q.shape)
+
+
+def layer_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return functional.layer_norm(x, scale.shape, scale, shift, EPS)
+
+
+def rms_norm_silu(x: Tensor, weight: Tensor) -> Tensor:
+    return functional.silu(functional.rms_norm(x, weight.shape, weight, EPS))
+
+
+def selective_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """state ← state·exp(δA) + B·(xδ) and y = state·C, with δ = softplus(dt). Returns y and the last state.
+
+    x: [sequences, tokens, heads, width]; dt: [sequences, tokens, heads]; a: [heads, states] or [heads, 1];
+    b, c: [sequences, tokens, groups, states]; state: [sequences, heads, width, states].
+    """
+    delta = functional.softplus(dt)[..., None, None]
+    b, c = (shared.repeat_interleave(x.shape[2] // shared.shape[2], dim=2)[..., None, :] for shared in (b, c))
+    outputs = []
+    for t in range(x.shape[1]):
+        state = state * torch.exp(delta[:, t] * a[:, None, :]) + b[:, t] * (x[:, t, ..., None] * delta[:, t])
+        outputs.append((state * c[:, t]).sum(-1))
+    return torch.stack(outputs, dim=1), state
+
+
+def scan(
+    x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, pool: Tensor, indices: list[int] | None = None, **_: object
+) -> dict[str, Tensor]:
+    """The recurrence in float64. How the kernel is lowered, and where its inputs lie, make no difference here."""
+    state = pool if indices is None else pool[indices]
+    y, last = selective_scan(x.double(), dt.double(), a.double(), b.double(), c.double(), state.double())
+    return {"y": y.to(x.dtype), "last": last.to(x.dtype)}
+
+
 def transformer_block(x: Tensor, heads: int, **weights: Tensor) -> Tensor:
     def norm(name: str, x: Tensor) -> Tensor:
-        return functional.layer_norm(x, x.shape[-1:], weights[f"{name}.weight"], weights[f"{name}.bias"], EPS)
+        return layer_norm(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
     def layer(name: str, x: Tensor) -> Tensor:
         return functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])

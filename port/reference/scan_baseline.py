@@ -8,7 +8,7 @@ from torch.nn import functional
 def chunked_scan(
     x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, state: Tensor, chunk: int
 ) -> tuple[Tensor, Tensor]:
-    """Takes and returns what `ssm.selective_scan` does, with a: [heads, 1].
+    """Takes and returns what `library.selective_scan` does, with a: [heads, 1].
 
     In the einsums, s is the sequence, k the chunk, t and u its tokens, g the group, h a head within it, p the channel
     and n the state. B and C are never repeated for each head, and every einsum is one batched product.

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
+
+from port.checkpoint.pth import to_numpy
 
 Scalar = bool | int | float | str
 
@@ -33,10 +34,8 @@ def scalars(leaves: Mapping[str, Any]) -> dict[str, Scalar]:
 def to_array(tensor: Tensor) -> np.ndarray:
     """On the host and row-major. A complex tensor gains a last axis of 2."""
     tensor = tensor.detach().to_dense().resolve_conj()
-    tensor = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-    return (tensor.float() if tensor.is_floating_point() and tensor.dtype.itemsize == 1 else tensor).numpy()
+    tensor = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous()
+    return to_numpy(tensor.float() if tensor.is_floating_point() and tensor.dtype.itemsize == 1 else tensor)
 
 
 def _leaves(slot: str, value: Any, open_dataclasses: bool) -> Iterator[tuple[str, Any]]:

@@ -56,5 +56,3 @@ def test_shapes_that_do_not_match_are_refused(portable_device):
         linear_backward(empty(4, 8), empty(5, 3), empty(8, 3))
     with pytest.raises(ValueError, match="broadcast"):
         relu_backward(empty(4), empty(3))
-    with pytest.raises(ValueError, match="at most 6 axes"):
-        relu_backward(empty(*[1] * 7), empty(3))

@@ -1,9 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 from port.ops.conv2d import Filter, Geometry, choose_strategy, conv2d
 from port.reference import library
-from tests.ops.helpers import error, exact, normal
+from tests.ops.helpers import error, exact, normal, submitted
 
 pytestmark = pytest.mark.kernels
 
@@ -36,12 +38,29 @@ def test_work_is_split_across_and_within_images(portable_device, limit, strategy
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_the_tiles_and_compiled_in_sizes_of_a_gpu(portable_device, monkeypatch, strategy):
-    monkeypatch.setattr(portable_device, "is_cpu", False)
+    monkeypatch.setattr(portable_device, "hardware", dataclasses.replace(portable_device.hardware, kind="discrete"))
     check(portable_device, (2, 9, 13, 4), 8, (3, 2), Geometry((1, 2), (1, 1), groups=4), strategy)
 
 
-def test_last_tiles_that_move_back_inside_their_group(device):
-    check(device, (3, 13, 9, 128), 2 * 136, (3, 3), Geometry(padding=(1, 1), groups=2), "gemm")
+def test_last_tiles_that_move_back_inside_their_group(matrix_device):
+    with submitted() as dispatches:
+        check(matrix_device, (3, 13, 9, 128), 2 * 136, (3, 3), Geometry(padding=(1, 1), groups=2), "gemm")
+    assert dispatches[-1].defines["WHOLE"]
+
+
+@pytest.mark.parametrize("taps, stride, outputs", [(1, 1, 136), (1, 2, 136), (3, 2, 22)])
+def test_a_batch_norm_residual_and_relu_are_fused(matrix_device, taps, stride, outputs):
+    device, geometry = matrix_device, Geometry((stride, stride), (taps // 2, taps // 2))
+    x, weight = normal(1, 13 * stride, 21 * stride, 64), normal(outputs, 64, taps, taps, seed=1)
+    bias, scale, shift = normal(3, outputs, dtype=np.float32)
+    residual = normal(1, 13, 21, outputs, seed=2)
+    fused = {"scale": device.upload(scale), "shift": device.upload(shift), "residual": device.upload(residual)}
+    with submitted() as dispatches:
+        layer = Filter.pack(device, weight, bias, geometry, "f16")
+        got = conv2d(device.upload(x), layer, "f32", activation="relu", **fused)
+    plain = library.conv2d(exact(x), exact(weight), exact(bias), **vars(geometry))
+    assert error(got, (plain * exact(scale) + exact(shift) + exact(residual)).relu()) < 2e-6
+    assert dispatches[-1].defines["WHOLE"] == (outputs == 136)
 
 
 def test_the_bias_is_optional(portable_device):

@@ -3,8 +3,9 @@ import pytest
 import torch.nn.functional as F
 
 from port.ops.conv3d import conv3d, pack_weight, padded_channels
-from port.ops.tiles import ConvTile, PortableTile
-from tests.ops.helpers import error, exact, normal, upload
+from port.ops.conv_tiles import ConvTile
+from port.ops.gemm import PortableTile
+from tests.ops.helpers import error, exact, normal, running, upload
 
 pytestmark = pytest.mark.kernels
 
@@ -27,7 +28,8 @@ def check(device, size, inputs, outputs, kernel=(3, 3), frames=None, stride=1, u
     residual = normal(*expected.shape) if add else None
 
     W, B, R = upload(device, pack_weight(weight, upsample).astype(np.float16), pad(bias), residual)
-    got = conv3d(upload(device, *pad(x)), W, B, stride=stride, residual=R, dtype="f32", tile=tile)
+    with running(tile):
+        got = conv3d(upload(device, *pad(x)), W, B, stride=stride, residual=R, dtype="f32", tile=tile)
     assert error(got, expected + residual if add else expected) < 2e-6
 
 
@@ -59,10 +61,18 @@ def test_portable_tile_that_fetches_ahead(portable_device, frames):
     check(portable_device, (7, 9), 24, 40, frames=frames, tile=PortableTile(32, 48, 16, 4, 12))
 
 
-def test_tile_wider_than_the_channels(device):
-    check(device, (6, 9), 24, 40, kernel=(2, 3), tile=ConvTile(2, 32, 16, 2, 2) if device.matrix else None)
+def test_relu_comes_after_the_residual(device):
+    weight, bias = pack_weight(normal(8, 8, 1, 3, 3)), normal(8, dtype=np.float32)
+    X, W, B, R = upload(device, normal(6, 9, 8), weight, bias, normal(6, 9, 8))
+    plain, kept = (conv3d([X], W, B, residual=R, relu=relu, dtype="f32").numpy() for relu in (False, True))
+    assert plain.min() < 0
+    assert np.array_equal(kept, np.maximum(plain, 0))
 
 
-def test_a_subgroup_with_several_rows(device):
-    tile = ConvTile(4, device.matrix.n, device.matrix.k, 2, 1) if device.matrix else None
-    check(device, (6, 17), 16, 16, kernel=(1, 3), tile=tile)
+def test_tile_wider_than_the_channels(matrix_device):
+    check(matrix_device, (6, 9), 24, 40, kernel=(2, 3), tile=ConvTile(2, 32, 16, 2, 2))
+
+
+def test_a_subgroup_with_several_rows(matrix_device):
+    tile = ConvTile(4, matrix_device.matrix.n, matrix_device.matrix.k, 2, 1)
+    check(matrix_device, (6, 17), 16, 16, kernel=(1, 3), tile=tile)

@@ -26,11 +26,59 @@ def test_more_values_than_one_grid_axis_covers(device, limit, workgroups):
     assert (elementwise.add(A, B).numpy() == a + a[::-1]).all()
 
 
-@pytest.mark.parametrize("width", [12, 7])
-def test_a_row_is_repeated_across_pieces(device, limit, width):
-    limit(device, binding_bytes=8192)
-    a, b = normal(900, width, dtype=np.float32), normal(width, dtype=np.float32)
-    assert (elementwise.multiply(*upload(device, a, b)).numpy() == a * b).all()
+BROADCASTS = [
+    ((4, 4), (4, 1)),
+    ((4, 1), (1, 4)),
+    ((900, 12), (12,)),
+    ((900, 7), (7,)),
+    ((2, 3, 8), (2, 1, 8)),
+    ((5, 1, 9, 32), (4, 9, 32)),
+    ((2, 1, 3, 1, 7, 1, 2, 1), (3, 3, 2, 7, 9, 1, 4)),
+    ((), (99,)),
+    ((), ()),
+    ((0, 3), (3,)),
+]
+
+
+@pytest.mark.parametrize("limits", [{}, {"binding_bytes": 1024}, {"workgroups": 2}], ids=str)
+@pytest.mark.parametrize("shapes", BROADCASTS, ids=str)
+def test_either_operand_broadcasts_as_in_numpy(portable_device, limit, shapes, limits):
+    limit(portable_device, **limits)
+    a, b = (np.asarray(normal(*shape, seed=seed, dtype=np.float32)) for seed, shape in enumerate(shapes))
+    A, B = upload(portable_device, a, b)
+    np.testing.assert_array_equal(elementwise.add(A, B).numpy(), a + b, strict=True)
+    np.testing.assert_array_equal(elementwise.multiply(B, A).numpy(), b * a, strict=True)
+
+
+def test_more_alternating_axes_than_a_dispatch_describes(portable_device):
+    a, b = normal(*(2, 1) * 9, dtype=np.float32), normal(*(1, 2) * 9, dtype=np.float32)
+    np.testing.assert_array_equal(elementwise.add(*upload(portable_device, a, b)).numpy(), a + b, strict=True)
+
+
+@pytest.mark.parametrize("types", [(np.float16, np.float32), (np.float32, np.float16), (ml_dtypes.bfloat16,) * 2])
+def test_only_two_f16_operands_give_f16(device, types):
+    a, b = normal(5, 1, dtype=types[0]), normal(5, 7, dtype=types[1])
+    expected = a.astype(np.float32) + b.astype(np.float32)
+    np.testing.assert_array_equal(elementwise.add(*upload(device, a, b)).numpy(), expected, strict=True)
+    assert elementwise.add(*upload(device, normal(4), normal(4))).dtype == "f16"
+    assert elementwise.add(*upload(device, a, b), dtype="f16").dtype == "f16"
+
+
+def test_what_cannot_be_combined_is_refused_by_name(portable_device):
+    a, turned, whole = (portable_device.empty(*each) for each in [((2, 6), "f32"), ((6, 2), "f32"), ((6,), "i32")])
+    with pytest.raises(ValueError, match=r"add: `a`, .*\[2, 6\].* and `b`, .*\[6, 2\].* do not broadcast"):
+        elementwise.add(a, turned)
+    with pytest.raises(ValueError, match=r"multiply: `b` is Tensor\(i32"):
+        elementwise.multiply(a, whole)
+    with pytest.raises(TypeError, match="`b` is a float"):
+        elementwise.multiply(a, 2.0)
+    with pytest.raises(ValueError, match="`dtype` is 'bf16'"):
+        elementwise.add(a, a, dtype="bf16")
+
+
+def test_permute_keeps_integers_that_f32_cannot_hold(portable_device):
+    x = np.arange(2**30, 2**30 + 6, dtype=np.int32).reshape(2, 3)
+    np.testing.assert_array_equal(elementwise.permute(portable_device.upload(x), (1, 0)).numpy(), x.T, strict=True)
 
 
 @pytest.mark.parametrize(("source", "target"), [(np.float32, "f16"), (ml_dtypes.bfloat16, "f16"), (np.float16, "f32")])

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from port.models.lingbot.networks.cache import Balances, ByteCache
+from port.models.lingbot.networks.quantized import Balances, ByteCache
+from port.ops.attention import attention
 from port.ops.linear import linear
-from port.ops.quantize import balance_of, quantize, random_signs, restore
+from port.ops.norm import modulated_norm
+from port.ops.quantize import Quantized, balance_of, quantize, random_signs, restore
+from port.ops.rope import slow_pairs
+from tests.ops.helpers import trained_like
 
 pytestmark = pytest.mark.kernels
 
@@ -35,7 +39,7 @@ def units(request, device, monkeypatch):
     """The device, and the same as if its matrix units took no integers."""
     if request.param == "widened":
         if device.matrix is None:
-            pytest.skip("The portable kernels always widen.")
+            pytest.skip("It has no matrix units.")
         monkeypatch.setattr(device, "matrix", dataclasses.replace(device.matrix, byte_k=None))
     return device
 
@@ -87,23 +91,84 @@ def test_restoring_undoes_quantising_to_half_a_step(portable_device, inverse):
     assert 0.27 < steps.std() < 0.31  # of a uniform rounding error, 12^-1/2
 
 
+def attended(q, k, v):
+    by_head = (torch.from_numpy(x.astype(np.float64)).transpose(0, 1) for x in (q, k, v))
+    return torch.nn.functional.scaled_dot_product_attention(*by_head).transpose(0, 1).numpy()
+
+
+def cache_of(device, k, v, sizes=1.0):
+    balance = device.upload((random_signs(k[0].size).reshape(k[0].shape) / sizes).astype(np.float32))
+    cache = ByteCache(Balances(balance, balance), frame_tokens=len(k), slots=1, sink=0, dtype="f16")
+    keys = device.upload(k)
+    cache.center(keys)
+    cache.write(cache.visible(1), keys, device.upload(v))
+    return cache
+
+
+def attend(cache, q):
+    """As a block does. The result is in 8 bits, with a scale for each row."""
+    device = cache.k.device
+    queries, scales = quantize(device.upload(q), cache.balances.keys, inverse=True), device.empty((len(q),), "f32")
+    return Quantized(cache.attend_rounded(queries.values, queries.scales, scales, 1), scales)
+
+
+def attend_unrounded(cache, q):
+    queries = quantize(cache.k.device.upload(q), cache.balances.keys, inverse=True)
+    rotated = attention(queries, *cache.kept(cache.visible(1)), dtype="f16", sums="f16")
+    return restore(rotated, cache.balances.values, "f16")
+
+
 @pytest.mark.parametrize("in_keys", [1, 50, 1 / 50])
-def test_attention_over_a_cache_of_bytes(portable_device, limit, in_keys):
+def test_attention_over_a_cache_of_bytes(device, limit, in_keys):
     """One channel of the keys is far from the rest, and that of the queries the other way; so is one of the values."""
-    limit(portable_device, binding_bytes=1 << 16)
+    limit(device, binding_bytes=1 << 15)
     q, k, v = normal(0, 37, 2, 128), normal(1, 150, 2, 128), normal(2, 150, 2, 128)
     sizes = np.ones((2, 128), np.float32)
     sizes[1, 9] = in_keys
     q, k, v = (x.astype(np.float16) for x in (q / sizes, k * sizes, v * sizes))
-    balance = portable_device.upload(random_signs(256).reshape(2, 128) / sizes)
-    cache = ByteCache(Balances(balance, balance), frame_tokens=150, slots=1, sink=0, dtype="f16")
-    with cache.writing(cache.visible(1)) as targets:
-        for target, values in zip(targets, (k, v), strict=True):
-            portable_device.write(target, values)
-    got = cache.attend(portable_device.upload(q), 1).numpy() / sizes
-    by_head = (torch.from_numpy(x.astype(np.float64)).transpose(0, 1) for x in (q, k, v))
-    expected = torch.nn.functional.scaled_dot_product_attention(*by_head).transpose(0, 1).numpy() / sizes
+    got = attend_unrounded(cache_of(device, k, v, sizes), q).numpy() / sizes
+    expected = attended(q, k, v) / sizes
     assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.012
+
+
+def test_an_offset_that_all_keys_share_costs_no_accuracy(device):
+    q, k, v = normal(0, 37, 2, 128), normal(1, 150, 2, 128), normal(2, 150, 2, 128)
+    k += (20 * normal(3, 2, 128) * slow_pairs()).astype(np.float16)
+    assert error(attend_unrounded(cache_of(device, k, v), q), attended(q, k, v)) < 0.012
+
+
+@pytest.mark.parametrize("sums", ["f16", "f32"])
+def test_sharp_attention_is_exact_for_its_rounded_operands(units, sums):
+    """Values so large that their sums would overflow f16, in two splits that end in a partial step."""
+    q, k, v = trained_like(37, 203)
+    ones = units.upload(np.ones((2, 128), np.float32))
+    operands = [quantize(units.upload(x), ones) for x in (q, k - k.mean(axis=0), np.abs(v) * 2000)]
+    got = attention(*operands, sums=sums, splits=2)
+    assert error(got, attended(*map(values_of, operands))) < 1e-3
+
+
+@pytest.mark.parametrize("heads", [1, 3])
+def test_attention_that_rounds_its_result_gives_what_quantising_it_would(device, heads):
+    q, k, v = (normal(seed, 21, heads, 128) for seed in range(3))
+    cache = cache_of(device, k, v)
+    apart = quantize(attend_unrounded(cache, q).reshape(21, -1), cache.balances.values.reshape(-1))
+    assert_same_but_for_ties(attend(cache, q), apart)
+
+
+@pytest.mark.parametrize("width", [300, 2560])
+def test_a_norm_that_rounds_its_result_gives_what_quantising_it_would(portable_device, width):
+    x, scale, shift, balance = (
+        portable_device.upload(normal(seed, *shape).astype(np.float32))
+        for seed, shape in enumerate([(5, width), (width,), (width,), (width,)])
+    )
+    apart = quantize(modulated_norm(x, scale, shift, "f32"), balance)
+    assert_same_but_for_ties(modulated_norm(x, scale, shift, "f32", balance), apart)
+
+
+def assert_same_but_for_ties(got, expected):
+    steps = np.abs(got.values.numpy().astype(int) - expected.values.numpy())
+    assert steps.max() <= 1 and steps.mean() < 0.05
+    np.testing.assert_allclose(got.scales.numpy(), expected.scales.numpy(), rtol=1e-3)
 
 
 def test_operands_are_both_quantised_or_neither(portable_device):

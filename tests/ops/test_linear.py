@@ -3,16 +3,17 @@ import numpy as np
 import pytest
 import torch.nn.functional as F
 
+from port.ops.gemm import MatrixTile, PortableTile
 from port.ops.linear import linear
-from port.ops.tiles import MatrixTile, PortableTile
-from tests.ops.helpers import error, exact, normal, upload
+from tests.ops.helpers import error, exact, normal, running, upload
 
 pytestmark = pytest.mark.kernels
 
 
 def check(device, rows, cols, depth, **options):
     x, weight, bias = normal(rows, depth), normal(cols, depth, seed=1), normal(cols, dtype=np.float32)
-    got = linear(*upload(device, x, weight, bias), dtype="f32", **options)
+    with running(options.get("tile")):
+        got = linear(*upload(device, x, weight, bias), dtype="f32", **options)
     assert error(got, F.linear(exact(x), exact(weight), exact(bias))) < 2e-6
 
 
@@ -26,14 +27,30 @@ def test_random_shapes(device, seed):
     check(device, *map(int, np.random.default_rng(seed).integers(1, 150, 3)))
 
 
-@pytest.mark.parametrize(
-    "tile", [MatrixTile(48, 32, 32, 2, 2), MatrixTile(32, 24, 16, 2, 1), PortableTile(32, 48, 8, 4, 4)]
-)
-def test_other_tiles(device, tile):
-    if not tile.fits(device):
-        tile = PortableTile(16, 32, 16, 4, 8) if device.matrix is None else MatrixTile(32, 64, 32, 2, 2)
+def test_short_sums_in_f16_do_not_lose_more_as_the_sum_grows(portable_device):
+    """The whole sum is past the range of f16."""
+    x, weight = np.abs(normal(37, 2000, scale=100)), np.abs(normal(40, 2000, seed=1))
+    tile = PortableTile(32, 32, 16, 4, 32, word="f16")
+    with running(tile):
+        got = linear(*upload(portable_device, x, weight), dtype="f32", tile=tile)
+    assert error(got, F.linear(exact(x), exact(weight))) < 2e-4
+
+
+def check_tile(device, tile):
+    assert tile.fits(device)
     check(device, 450, 100, 136, tile=tile)
     check(device, 70, 96, 64, tile=tile)
+
+
+@pytest.mark.parametrize("tile", [PortableTile(32, 48, 8, 4, 4), PortableTile(16, 32, 16, 4, 8)], ids=repr)
+def test_other_portable_tiles(portable_device, tile):
+    check_tile(portable_device, tile)
+
+
+@pytest.mark.parametrize(("fragments", "subgroups"), [((6, 4, 4), (2, 2)), ((4, 3, 2), (2, 1))])
+def test_other_matrix_tiles(matrix_device, fragments, subgroups):
+    (m, n, k), unit = fragments, matrix_device.matrix
+    check_tile(matrix_device, MatrixTile(m * unit.m, n * unit.n, k * unit.k, *subgroups))
 
 
 def test_fused_epilogue(device):

@@ -4,7 +4,7 @@
 //           1e-3 in size, so that dividing by it cannot take a rounding error past the range of f16.
 // Layout    x: [rows, cols]. signs, y: f32 [cols].
 // Tile      A workgroup takes 32 columns, and 16 invocations share the rows of each four. Grid: ceil(cols / 32).
-// Given     WIDE, if cols is a multiple of 4.
+// Defines   WIDE, if cols is a multiple of 4.
 {% import "common/access.wgsl" as access with context %}
 
 struct Params { rows: u32, cols: u32, resume: u32 }
