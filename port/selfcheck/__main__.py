@@ -1,0 +1,3 @@
+from port.selfcheck.examiner import main
+
+main()
