@@ -1,29 +1,28 @@
 """Finds stages by name: ours, and those that a porter declares in a file of their own."""
 
-import difflib
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from port.errors import InputError
-from port.models.lingbot import stages
+from port.errors import InputError, did_you_mean
+from port.io import check_input
 from port.verify import library
-from port.verify.stage import AnyStage, Stage
+from port.verify.stage import AnyStage, ModelStage, Stage
 
 
-def select_stages(names: Sequence[str] = (), files: Sequence[Path] = ()) -> list[AnyStage]:
+def select_stages(offered: Sequence[AnyStage], names: Sequence[str] = (), files: Sequence[Path] = ()) -> list[AnyStage]:
     """The stages named, in the catalogue's order. With no name: those in `files` or, with no file either, all ours.
 
-    Several declarations may share a name, and are then reported as one stage.
+    `offered` are those of the models. Several declarations may share a name, and are then reported as one stage.
     """
     theirs = [stage for file in files for stage in _declared_in(file)]
-    ours: list[AnyStage] = [*stages.PARTS, *library.STAGES, *stages.CHAINS]
+    ours = sorted([*offered, *library.STAGES], key=lambda stage: isinstance(stage, ModelStage) and stage.chain)
     if not names:
         return [*theirs] or ours
     known = list(dict.fromkeys(stage.name for stage in (*ours, *theirs)))
     for name in names:
         if name not in known:
-            close = "".join(f" Did you mean {guess}?" for guess in difflib.get_close_matches(name, known, n=1))
+            close = did_you_mean(name, known)
             raise InputError(f"There is no stage named {name!r}.{close} The stages are {', '.join(known)}.")
     return [stage for stage in (*ours, *theirs) if stage.name in names]
 
@@ -31,6 +30,7 @@ def select_stages(names: Sequence[str] = (), files: Sequence[Path] = ()) -> list
 def _declared_in(file: Path) -> list[Stage]:
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give --stages a Python file that defines STAGES.")
+    check_input(file)
     try:
         declared = runpy.run_path(str(file)).get("STAGES")
     except Exception as error:

@@ -1,14 +1,14 @@
 """Tests the usual explanations for a tensor that is wrong, and names the one that fits."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from port.verify.measure import Distance, distance, error_map
-from port.verify.tolerances import Limit
+from port.verify.tolerances import Tolerance
 
 F16_MAX = 65504.0
 
@@ -28,7 +28,6 @@ class Cause:
 
 
 OVERRUN = Cause("overrun", "a write past the end of a tensor")
-ROUNDING = Cause("rounding", "no more than 8-bit rounding explains on these weights; f16 is closer")
 UNKNOWN = Cause("unknown", "no known pattern")
 
 
@@ -38,9 +37,10 @@ class Mismatch:
 
     got: np.ndarray
     expected: np.ndarray
-    limit: Limit
+    tolerance: Tolerance
     inputs: Sequence[np.ndarray] = ()
     again: np.ndarray | None = None
+    terms: Mapping[str, np.ndarray] = field(default_factory=dict)  # by name, what the module may add up
 
     @cached_property
     def distance(self) -> Distance:
@@ -48,15 +48,15 @@ class Mismatch:
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        return error_map(self.got, self.expected, self.distance.rms) > self.limit.worst
+        return error_map(self.got, self.expected, self.distance.rms) > self.tolerance.worst
 
     def fits(self, got: np.ndarray, expected: np.ndarray) -> bool:
         """Whether a corrected pair passes, and by more than a marginal failure could by luck."""
         glance = distance(got.flat[:_GLANCE], expected.flat[:_GLANCE])  # rejects most guesses without a copy
-        if glance.l2 * glance.rms > max(0.2, 10 * self.limit.l2) * (glance.rms + self.distance.rms):
+        if glance.l2 * glance.rms > max(0.2, 10 * self.tolerance.l2) * (glance.rms + self.distance.rms):
             return False
         corrected = distance(got, expected)
-        return corrected.within(self.limit) and corrected.l2 <= self.distance.l2 / 2
+        return corrected.within(self.tolerance) and corrected.l2 <= self.distance.l2 / 2
 
 
 def explain(mismatch: Mismatch) -> Cause:
@@ -64,7 +64,7 @@ def explain(mismatch: Mismatch) -> Cause:
     got, expected = (np.atleast_1d(array).astype(np.float32) for array in (mismatch.got, mismatch.expected))
     if got.size != expected.size:
         return UNKNOWN
-    case = Mismatch(got.reshape(expected.shape), expected, mismatch.limit, mismatch.inputs, mismatch.again)
+    case = replace(mismatch, got=got.reshape(expected.shape), expected=expected)
     tests = _TESTS if got.shape == expected.shape else (_permuted,)
     with np.errstate(all="ignore"):
         return next((cause for test in tests if (cause := test(case))), UNKNOWN)
@@ -214,6 +214,16 @@ def _bias(case: Mismatch) -> Cause | None:
     return None
 
 
+def _residual(case: Mismatch) -> Cause | None:
+    for name, whole in case.terms.items():
+        if whole.size == case.got.size:
+            term = whole.reshape(case.got.shape).astype(np.float32)
+            excess = float(np.vdot(case.got - case.expected, term) / np.vdot(term, term))
+            if case.fits(case.got - np.float32(excess) * term, case.expected):
+                return Cause("residual", f"a wrong residual or scale: the error is {excess:+.3g} times {name}")
+    return None
+
+
 def _head_widths(channels: int) -> list[int]:
     return [width for width in _HEAD_WIDTHS if channels % width == 0]
 
@@ -231,5 +241,5 @@ def _box(mask: np.ndarray) -> str:
 _TESTS: tuple[Callable[[Mismatch], Cause | None], ...] = (
     *(_race, _overflow, _unwritten),
     *(_scale, _offset, _permuted, _shifted, _rope),
-    *(_confined, _bias),
+    *(_confined, _bias, _residual),
 )

@@ -1,8 +1,8 @@
-"""An open dump: module calls in the order they ran, and their tensors. docs/dumps.md gives the format."""
+"""An open dump: module calls in the order they ran, and their tensors. docs/formats.md gives the format."""
 
-import hashlib
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,29 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from port.checkpoint.weights import DTYPES
+from port.dtypes import FLOATS
+from port.errors import GoldenError, did_you_mean
 from port.verify.measure import is_integer
-from port.verify.patterns import matcher
-from port.verify.tolerances import EXACT, Limit, for_bf16, nominal
+from port.verify.patterns import matcher, with_contents
+from port.verify.tolerances import EXACT, Tolerance, for_bf16, for_rounded_golden, nominal
 
-FORMAT = "worldport-dump"
-VERSION = 1
-MANIFEST = "dump.json"
 ROOT = "(root)"
+INPUTS = "inputs"  # not a module: it holds what a whole run was given, as if they were its outputs
 
 
 def tensor_name(module: str, index: int, slot: str) -> str:
     return f"{module}@{index}.{slot}"
 
 
-def checksum(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+def coarser(*precisions: str | None) -> str:
+    return next((name for name in ("bf16", "f16") if name in precisions), "f32")
 
 
 def coarsest(precision: str | None, array: np.ndarray) -> str:
     """The coarser of a precision and an array's type."""
-    present = {precision} | {name for name, dtype in DTYPES.items() if array.dtype == dtype}
-    return next((name for name in ("bf16", "f16") if name in present), "f32")
+    return coarser(precision, *(name for name, dtype in FLOATS.items() if array.dtype == dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +41,8 @@ class Golden:
     slot: str
     order: int
     array: np.ndarray
-    limits: Mapping[str, Mapping[str, Limit]]
-    f16_noise: Mapping[str, Limit] = field(default_factory=dict)  # by mode, as measured
+    tolerances: Mapping[str, Mapping[str, Tolerance]]
+    f16_noise: Mapping[str, Tolerance] = field(default_factory=dict)  # by mode, as measured
 
     @property
     def name(self) -> str:
@@ -54,13 +52,21 @@ class Golden:
     def is_input(self) -> bool:
         return self.slot.startswith("in.")
 
-    def limit(self, precision: str, mode: str = "isolated") -> Limit:
-        """A golden that was itself computed in 16 bits is no better than its type."""
-        precision = coarsest(precision, self.array)
+    def tolerance(self, precision: str, mode: str = "isolated") -> Tolerance:
+        """A golden that was itself computed in 16 bits is no better than that, whatever its own type."""
+        if is_integer(self.array):
+            return self._at(precision, mode)
+        recorded_in = coarsest(self.call.outermost.precision, self.array)
+        precision, own = coarser(precision, recorded_in), self.tolerances.get(mode, {}).get("f32")
+        if own and precision == recorded_in != "f32":
+            return for_rounded_golden(own, recorded_in)
+        return self._at(precision, mode)
+
+    def _at(self, precision: str, mode: str) -> Tolerance:
         measured = "f16" if precision == "bf16" else precision
-        stored = self.limits.get(mode, {}).get(measured)
-        limit = stored or (EXACT if is_integer(self.array) else nominal(measured, mode))
-        return for_bf16(limit) if precision == "bf16" else limit
+        stored = self.tolerances.get(mode, {}).get(measured)
+        tolerance = stored or (EXACT if is_integer(self.array) else nominal(measured, mode))
+        return for_bf16(tolerance) if precision == "bf16" else tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +99,16 @@ class Call:
     def output(self) -> Golden:
         return self.outputs[0]
 
+    @cached_property
+    def precision(self) -> str:
+        """The coarsest type among the results of this call and of those inside it."""
+        own = (coarsest(None, golden.array) for golden in self.outputs)
+        return coarser(*own, *(child.precision for child in self.children))
+
+    @property
+    def outermost(self) -> "Call":
+        return self.parent.outermost if self.parent else self
+
     def inside(self) -> Iterator["Call"]:
         for child in self.children:
             yield child
@@ -116,6 +132,12 @@ class Dump:
         return {golden.name: golden for golden in sorted(goldens, key=lambda golden: golden.order)}
 
     @cached_property
+    def outputs(self) -> list[Golden]:
+        """All that the run computed."""
+        given = self.modules.get(INPUTS, []) if self.model else []
+        return [golden for golden in self.tensors.values() if not golden.is_input and golden.call not in given]
+
+    @cached_property
     def modules(self) -> dict[str, list[Call]]:
         modules = defaultdict(list)
         for call in self.calls:
@@ -129,3 +151,13 @@ class Dump:
         """The calls, in order, of the modules that match."""
         matches = matcher(patterns)
         return [call for call in self.calls if matches(call.module)]
+
+    def command_to_add(self, arguments: Iterable[str]) -> str:
+        return f"`{shlex.join(['port', 'dump-goldens', *arguments, '-o', str(self.path)])}`"
+
+    def check_patterns(self, patterns: Iterable[str]) -> None:
+        """Refuses a pattern that matches no module."""
+        for pattern in patterns:
+            if not self.matching(*with_contents([pattern])):
+                close = did_you_mean(pattern, self.modules)
+                raise GoldenError(f"{self.path} holds no module {pattern}.{close} Check the name, or dump that module.")

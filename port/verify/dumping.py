@@ -1,102 +1,125 @@
-"""Runs PyTorch for the chosen stages and writes their goldens."""
+"""Runs PyTorch for the chosen stages and writes their goldens, keeping the other stages of an earlier dump."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from port.checkpoint import Checkpoint
-from port.config import Settings
-from port.inputs.scene import Scene
-from port.models.lingbot.inputs.actions import ActionPath, action_poses
-from port.models.lingbot.inputs.noise import SeededNoise, read_noise
-from port.models.lingbot.inputs.prompt import tokenize
-from port.models.lingbot.stages.sample import VAE_FRAMES, Sample
+from port.errors import InputError
+from port.io.checksums import checksum
+from port.verify.cases import record_cases
+from port.verify.dump import INPUTS, tensor_name
+from port.verify.manifest import MANIFEST, Manifest
 from port.verify.patterns import matcher
+from port.verify.reader import map_arrays, read_manifest
 from port.verify.stage import AnyStage, ModelStage, Stage
 from port.verify.writer import DumpWriter, writing_dump
 
-_LARGEST_STATE = 5 << 20
+_ELSEWHERE = "write to another folder with -o, or give --replace to discard it"
 
 
 @dataclass(frozen=True)
-class ModelRun:
-    """What the model's stages are recorded from. `source` and `assets` let `port verify` open the same checkpoint."""
+class Recording:
+    """A run of a checkpoint's model that is ready to start. `model` and `run` describe it in the manifest."""
 
-    checkpoint: Checkpoint
-    scene: Scene
-    settings: Settings
-    source: str | None = None
-    assets: str | None = None
-    noise: Path | None = None
-    blocks: str | None = None
-    chunks: str | None = None
-    steps: str | None = None
-    torch_device: str | None = None
+    stages: Sequence[AnyStage]  # all that the model has
+    model: Mapping[str, Any]
+    run: Mapping[str, Any]
+    inputs: Mapping[str, np.ndarray]
+    record: Callable[[DumpWriter, Callable[[str], bool]], None]  # stores the calls of the modules that match
 
 
 def dump_goldens(
     path: Path,
     stages: Sequence[AnyStage],
-    run: ModelRun | None,
+    recording: Recording | None,
     *,
     seed: int = 0,
     raw: bool = False,
+    replace: bool = False,
     say: Callable[[str], None] = lambda _: None,
-) -> int:
-    """Returns the bytes of tensors stored. `run` is needed only if some stage is a part of the model."""
-    patterns = [pattern for stage in stages if isinstance(stage, ModelStage) for pattern in stage.upstream]
+) -> list[str]:
+    """Returns what became of an earlier dump. `recording` is given if, and only if, some stage is a part of the model.
+
+    The stages of a model share its calls, so those that are kept are recorded again beside the new ones.
+    """
+    names, notes = list(dict.fromkeys(stage.name for stage in stages)), []
     with writing_dump(path, raw) as writer:
-        writer.run = {"seed": seed, "stages": list(dict.fromkeys(stage.name for stage in stages))}
-        if run and patterns:
-            _record_model(writer, run, matcher(patterns), seed, say)
-        for stage in stages:
-            if isinstance(stage, Stage):
-                say(f"Stage {stage.name}")
-                _record_cases(writer, stage, seed)
-    return writer.bytes
+        writer.run, kept = {"seed": seed}, []
+        if not replace and (path / MANIFEST).is_file():
+            earlier = read_manifest(path)
+            kept = [name for name in _stages_in(path, earlier) if name not in names]
+            notes = list(_fate(path, earlier, kept, recording))
+            if kept:
+                _carry_over(writer, path, earlier, kept, with_model=recording is None)
+        writer.run["stages"] = [*kept, *names]
+        if recording:
+            writer.model, writer.run = dict(recording.model), writer.run | dict(recording.run)
+            parts = _model_parts(recording, writer.run["stages"])
+            recording.record(writer, matcher(pattern for part in parts for pattern in part.upstream))
+        with_cases = [stage for stage in stages if isinstance(stage, Stage)]
+        for name, declarations in itertools.groupby(with_cases, lambda stage: stage.name):
+            say(f"Stage {name}")
+            for stage in declarations:
+                record_cases(writer, stage, seed)
+        if writer.raw and writer.model and not writer.raw.weights:
+            notes.append("raw/ lacks the model's weights. To get them, dump one of its stages again.")
+    return notes
 
 
-def _record_cases(writer: DumpWriter, stage: Stage, seed: int) -> None:
-    from port.reference.functions import record_function
-
-    for case in stage.cases:
-        record_function(writer, stage.module(case), stage.function, case.draw(seed), case.params)
+def _model_parts(recording: Recording, names: Sequence[str]) -> list[ModelStage[Any]]:
+    return [stage for stage in recording.stages if isinstance(stage, ModelStage) and stage.name in names]
 
 
-def _record_model(
-    writer: DumpWriter, run: ModelRun, needed: Callable[[str], bool], seed: int, say: Callable[[str], None]
-) -> None:
-    checkpoint, scene, settings, camera = run.checkpoint, run.scene, run.settings, run.scene.camera
-    clip, moves = scene.clip(settings), None
-    if isinstance(camera, ActionPath):
-        camera = camera.lasting(clip.frames)
-        moves = action_poses(camera.actions, clip.latent_frames)
-        writer.run["actions"] = ["".join(sorted(keys)) for keys in camera.actions]
-    noise = read_noise(run.noise, clip, settings) if run.noise else SeededNoise(seed, clip, settings)
-    sample = Sample.choose(checkpoint.config, clip, settings, run.blocks, run.chunks, run.steps)
-    token_ids = tokenize(scene.prompt, checkpoint.tokenizer)
+def _stages_in(path: Path, earlier: Manifest) -> list[str]:
+    names = earlier.run.get("stages")
+    if not isinstance(names, list):
+        raise InputError(f"{path} was written by `port.record`, and would be lost. Either {_ELSEWHERE}.")
+    return list(map(str, names))
 
-    from port.models.lingbot.reference.goldens import GoldenRun, Plan, choose_device
-    from port.models.lingbot.reference.inputs import Inputs
-    from port.models.lingbot.reference.pipeline import Reference
 
-    device = choose_device(run.torch_device)
-    say(f"{checkpoint.name} at {clip.width}×{clip.height}, {clip.frames} frames, on {device}")
-    writer.model = {"name": checkpoint.name, "checkpoint": run.source, "assets": run.assets}
-    writer.model |= {"fingerprint": checkpoint.fingerprint, "config": dataclasses.asdict(checkpoint.config)}
-    writer.run |= {"prompt": scene.prompt, "settings": dataclasses.asdict(settings), "torch_device": str(device)}
-    writer.run |= {"blocks": sample.blocks, "chunks": sample.chunks, "steps": sample.steps}
+def _fate(path: Path, earlier: Manifest, kept: Sequence[str], recording: Recording | None) -> Iterator[str]:
+    """Refuses to drop stages that were not named. A dump holds one run of the model."""
+    other_run = ""
+    if recording and earlier.model and (differences := _differences(earlier, recording)):
+        other_run = f" of another run, which differs in {', '.join(differences)}"
+        if lost := [part.name for part in _model_parts(recording, kept)]:
+            raise InputError(
+                f"{path} holds {', '.join(lost)}{other_run}. To add to it, give the flags that made it. "
+                f"Otherwise {_ELSEWHERE}."
+            )
+    if replaced := [name for name in _stages_in(path, earlier) if name not in kept]:
+        yield f"Replaced the earlier goldens{other_run}: {', '.join(replaced)}."
+    if kept:
+        yield f"Kept from the earlier dump: {', '.join(kept)}."
 
-    plan = Plan(
-        keeps=lambda module, where: needed(module) and sample.keeps(module, where),
-        whole_runs=("f32", "f16") if sample.small else ("f16",),  # a whole run in float64 takes minutes at full size
-        vae_frames=VAE_FRAMES,
-        largest_state=_LARGEST_STATE,
-    )
-    inputs = Inputs.prepare(scene.image, token_ids, camera.poses, camera.intrinsics, settings, moves)
-    draws = np.stack([noise.chunk(index) for index in range(clip.latent_frames // settings.chunk_size)])
-    given = {"image": scene.image, "poses": camera.poses, "intrinsics": camera.intrinsics, "noise": draws}
-    writer.peaks = GoldenRun(Reference(checkpoint, device), inputs, writer, plan, say).run(given, draws.__getitem__)
+
+def _differences(earlier: Manifest, recording: Recording) -> list[str]:
+    before, now = _flat(earlier.run), _flat(json.loads(json.dumps(dict(recording.run))))
+    before["weights"], now["weights"] = earlier.model.get("fingerprint"), recording.model["fingerprint"]
+    for name, array in recording.inputs.items():
+        entry = earlier.tensors.get(tensor_name(INPUTS, 0, f"out.{name}"))
+        before[name], now[name] = entry and earlier.stored[entry.key].sha256, checksum(array)
+    keys = sorted((before.keys() | now.keys()) - {"stages", "seed", "torch_device"})  # a seed shows in the inputs
+    return [key for key in keys if before.get(key) != now.get(key)]
+
+
+def _flat(run: Mapping[str, Any]) -> dict[str, Any]:
+    """With each setting as a key of its own."""
+    settings = run.get("settings")
+    return {**run, **settings, "settings": None} if isinstance(settings, dict) else dict(run)
+
+
+def _carry_over(writer: DumpWriter, path: Path, earlier: Manifest, kept: Sequence[str], with_model: bool) -> None:
+    """Copies the cases of the stages that are kept and, unless it runs again, all of the model."""
+    is_case, is_kept = (matcher(f"{name}/*" for name in names) for names in (_stages_in(path, earlier), kept))
+    if (path / "raw").is_dir():
+        writer.keep_raw().copy_weights(path, (with_model and earlier.raw_weights) or {})
+    arrays = map_arrays(path, earlier.stored, check=True)
+    writer.copy(earlier, arrays, lambda module: is_kept(module) or (with_model and not is_case(module)))
+    if with_model and earlier.model:
+        writer.model, writer.run, writer.peaks = earlier.model, dict(earlier.run), earlier.peaks

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from port.files import replacing
+from port.io import write_text
 from port.verify.results import Report, Result, StageResult, Verdict
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -23,13 +23,18 @@ def as_json(report: Report) -> dict[str, Any]:
         "passed": report.passed,
         "first_failure": first and first.module,
         "cause": first and first.cause and dataclasses.asdict(first.cause),
+        "suspicious": list(dict.fromkeys(result.module for result in report.suspicious)),
         "about": report.about,
         "compared": len(report.results),
+        "coverage": dataclasses.asdict(report.coverage),
         "stages": [_stage(stage) for stage in report.stages],
         "missing": report.missing,
         "unexpected": report.unexpected,
-        "headroom": headroom
-        and {"f16_safe": headroom.safe, "peaks": [dataclasses.asdict(peak) for peak in headroom.peaks]},
+        "headroom": {
+            "f16_safe": headroom.safe,
+            "kept_in_f32": headroom.kept_in_f32,
+            "peaks": [dataclasses.asdict(peak) for peak in headroom.peaks],
+        },
     }
     return {key: _finite(value) for key, value in document.items()}
 
@@ -39,25 +44,26 @@ def write_json(report: Report, path: Path) -> None:
 
 
 def write_document(document: Mapping[str, Any], path: Path) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(document, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    write_text(path, json.dumps(document, indent=1, allow_nan=False) + "\n")
 
 
 def write_junit(report: Report, path: Path) -> None:
-    """One test case a stage. A report that compared nothing has one more, which fails."""
-    empty = [] if report.results else [StageResult("anything compared", error="Nothing was compared.")]
-    write_suite([_stage_case(stage) for stage in (*report.stages, *empty)], path)
+    """One test case a stage. A report that fails only because it compared nothing has one more, which fails."""
+    stages = report.stages
+    if not report.results and not any(stage.error for stage in stages):
+        stages = [*stages, StageResult("anything compared", error="Nothing was compared.")]
+    write_suite([_stage_case(stage) for stage in stages], report.coverage.describe(), path)
 
 
-def write_suite(cases: Sequence[ElementTree.Element], path: Path) -> None:
+def write_suite(cases: Sequence[ElementTree.Element], coverage: str, path: Path) -> None:
     tags = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {key: str(sum(case.find(tag) is not None for case in cases)) for key, tag in tags.items()}
     suite = ElementTree.Element("testsuite", counts, name="worldport", tests=str(len(cases)))
+    ElementTree.SubElement(ElementTree.SubElement(suite, "properties"), "property", name="coverage", value=coverage)
     suite.extend(cases)
     ElementTree.indent(suite)
-    with replacing(path) as temporary:
-        text = ElementTree.tostring(suite, encoding="unicode")
-        temporary.write_text(f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_XML.sub("?", text)}\n', encoding="utf-8")
+    text = ElementTree.tostring(suite, encoding="unicode")
+    write_text(path, f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_XML.sub("?", text)}\n')
 
 
 def junit_case(name: str, seconds: float, verdict: Verdict, lines: Sequence[str]) -> ElementTree.Element:
@@ -88,8 +94,9 @@ def _result(result: Result) -> dict[str, Any]:
         "label": result.label,
         "mode": result.mode,
         "passed": result.passed,
+        "inherited": result.inherited,
         "error": result.distance and dataclasses.asdict(result.distance),
-        "limit": dataclasses.asdict(result.limit),
+        "limit": dataclasses.asdict(result.tolerance),
         "problem": result.problem,
         "cause": result.cause and dataclasses.asdict(result.cause),
     }

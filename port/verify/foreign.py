@@ -8,13 +8,16 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from port.checkpoint.weights import DTYPES
+from port.dtypes import FLOATS
 from port.errors import InputError
-from port.files import read_tensors
-from port.verify.dump import MANIFEST, Dump, Golden, tensor_name
+from port.io import check_input, read_tensors
+from port.io.ownership import RAW_WEIGHTS
+from port.verify.dump import Dump, Golden, tensor_name
+from port.verify.manifest import MANIFEST
 from port.verify.reader import open_dump
 
-_SUFFIXES = (".safetensors", ".npy", ".bin")
+_SUFFIXES = (".safetensors", ".npy", ".npz", ".bin")
+_ADVICE = "Give a dump, or a .safetensors, .npy, .npz or .bin file, or a folder of them."
 _SAMPLE = 1 << 16
 
 
@@ -25,13 +28,13 @@ class Foreign:
 
 
 def read_foreign(path: Path, goldens: Dump, bin_dtype: str | None = None) -> Foreign:
-    """Nothing is loaded: the arrays are mapped. `bin_dtype` is the type of `.bin` files whose names do not give one."""
+    """Only `.npz` is loaded; the rest is mapped. `bin_dtype` is the type of `.bin` files whose names give none."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a dump, or a folder of .safetensors, .npy or .bin files.")
+        raise InputError(f"{path} does not exist. {_ADVICE}")
     found, origins = Foreign({}, []), dict[str, Path]()
     for file, name, array in _contents(path):
         stem, _, suffix = name.rpartition(".")
-        name, dtype = (stem, suffix) if array is None and suffix in DTYPES else (name, bin_dtype)
+        name, dtype = (stem, suffix) if array is None and suffix in FLOATS else (name, bin_dtype)
         golden = _golden_for(name, goldens)
         if golden is None:
             found.unexpected.append(name)
@@ -48,12 +51,18 @@ def _contents(path: Path) -> Iterator[tuple[Path, str, np.ndarray | None]]:
     if (path / MANIFEST).is_file():
         yield from ((path, name, golden.array) for name, golden in open_dump(path, check=False).tensors.items())
         return
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    for file in (file for file in files if file.suffix in _SUFFIXES and file.is_file() and file.name[0] != "."):
-        if file.suffix == ".safetensors":
+    files = sorted(file for file in path.rglob("*") if file.name[0] != ".") if path.is_dir() else [path]
+    for file in (file for file in files if file.is_file() and not file.parent.match(RAW_WEIGHTS)):
+        if (suffix := file.suffix.lower()) in _SUFFIXES:
+            check_input(file)
+        if suffix == ".safetensors":
             yield from ((file, name, array) for name, array in read_tensors(file).items())
-        else:
-            yield file, unquote(file.stem), _read_npy(file) if file.suffix == ".npy" else None
+        elif suffix in (".npy", ".npz"):
+            yield from ((file, name, _as_numbers(array, file)) for name, array in _read_numpy(file).items())
+        elif suffix == ".bin":
+            yield file, unquote(file.stem), None
+        elif file == path:
+            raise InputError(f"Cannot tell what {path} holds. {_ADVICE}")
 
 
 def _golden_for(name: str, goldens: Dump) -> Golden | None:
@@ -63,22 +72,36 @@ def _golden_for(name: str, goldens: Dump) -> Golden | None:
     return goldens.tensors.get(name) or next((call.output for call in short), None)
 
 
-def _read_npy(file: Path) -> np.ndarray:
+def _read_numpy(file: Path) -> dict[str, np.ndarray]:
+    """An array with no name of its own takes the file's."""
     try:
-        array = np.lib.format.open_memmap(file, mode="r")
+        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {unquote(file.stem): loaded}
+        with loaded:
+            return {unquote(file.stem) if name == "arr_0" else name: np.asarray(loaded[name]) for name in loaded}
     except Exception as error:  # NumPy parses the header as Python, and lets any of the parser's errors through
-        raise InputError(f"{file} is truncated or not a NumPy array of numbers ({error}). Write it again.") from error
+        raise InputError(
+            f"{file} is truncated, or holds Python objects and not arrays of numbers. Write it again with "
+            "`numpy.save(file, array)` or `numpy.savez(file, **arrays)`."
+        ) from error
+
+
+def _as_numbers(array: np.ndarray, file: Path) -> np.ndarray:
+    """As in a dump, complex numbers gain a last axis of 2."""
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], axis=-1)
     if array.dtype.kind == "V" and array.dtype.itemsize == 2:  # how NumPy saves bf16
-        return array.view(DTYPES["bf16"])
+        return array.view(FLOATS["bf16"])
     if array.dtype.kind not in "fiub":
-        raise InputError(f"{file} holds {array.dtype}, not real numbers. Write it as f32, f16 or bf16.")
+        raise InputError(f"{file} holds {array.dtype}, not numbers. Write it as f32, f16 or bf16.")
     return array
 
 
 def _read_raw(file: Path, golden: Golden, dtype: str | None) -> np.ndarray:
     """Without a stated type the size decides, and of f16 and bf16 the one that reads closer to the golden."""
     size, expected = file.stat().st_size, golden.array
-    kinds: Mapping[str, np.dtype[Any]] = {dtype: DTYPES[dtype]} if dtype else DTYPES
+    kinds: Mapping[str, np.dtype[Any]] = {dtype: FLOATS[dtype]} if dtype else FLOATS
     own = [] if dtype and expected.dtype.kind not in "biu" else [expected.dtype]
     fitting = [kind for kind in (*own, *kinds.values()) if kind.itemsize * expected.size == size]
     if not fitting:

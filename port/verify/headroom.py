@@ -1,18 +1,12 @@
 """How near the reference's tensors come to the largest f16."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from port.verify.causes import F16_MAX
 from port.verify.dump import Dump
 from port.verify.patterns import matcher
 
-_HELD_IN_F32 = matcher(
-    [
-        *("text.*", "time_*", "sampler.out", "dit.out", "head.out", "head.head.out"),
-        *("patch_embedding.out", "blocks.#.out", "blocks.#.cam_modulate.out"),  # the residual stream
-        *(f"blocks.#.{name}.out" for name in ("*_attn", "*_attn.o", "ffn", "ffn.2", "ssm", "ssm.*")),  # added to it
-    ]
-)
 _CLOSE = 4
 
 
@@ -32,10 +26,12 @@ class Headroom:
     """Every tensor's largest magnitude over the whole run, largest first, whether or not the dump stores it."""
 
     peaks: list[Peak]
+    kept_in_f32: tuple[str, ...] = ()  # modules that the compiler took out of f16 for their range
 
     @classmethod
-    def of(cls, dump: Dump) -> "Headroom":
-        peaks = (Peak(name, peak, not (dump.model and _HELD_IN_F32(name))) for name, peak in dump.peaks.items())
+    def of(cls, dump: Dump, held_in_f32: Sequence[str] = ()) -> "Headroom":
+        is_f32 = matcher(held_in_f32)
+        peaks = (Peak(name, peak, not is_f32(name)) for name, peak in dump.peaks.items())
         return cls(sorted(peaks, key=lambda peak: -peak.magnitude))
 
     @property
@@ -47,6 +43,10 @@ class Headroom:
         return self.tightest is None or self.tightest.headroom >= 1
 
     def describe(self) -> str:
+        kept = f" Kept in f32, since f16 lacks the range: {', '.join(self.kept_in_f32)}."
+        return self._describe_f16() + kept * bool(self.kept_in_f32)
+
+    def _describe_f16(self) -> str:
         peak = self.tightest
         if peak is None:
             return "No tensor of this dump is held in f16."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from port.checkpoint.threads import in_parallel
-from port.verify.tolerances import Limit
+from port.verify.tolerances import Tolerance
 
 _BLOCK = 1 << 18
 _TINY = 1e-30
@@ -14,7 +14,7 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class Distance:
-    """`l2` and `worst` are those of `Limit`, and infinite if a value is NaN, or infinite on one side only."""
+    """`l2` and `worst` are those of `Tolerance`, and infinite if a value is NaN, or infinite on one side only."""
 
     l2: float
     worst: float
@@ -24,8 +24,8 @@ class Distance:
     rms: float  # of the golden
     peak: float
 
-    def within(self, limit: Limit) -> bool:
-        return self.l2 <= limit.l2 and self.worst <= limit.worst
+    def within(self, tolerance: Tolerance) -> bool:
+        return self.l2 <= tolerance.l2 and self.worst <= tolerance.worst
 
 
 def is_integer(array: np.ndarray) -> bool:
@@ -55,7 +55,7 @@ def distance(got: np.ndarray, expected: np.ndarray) -> Distance:
 
 
 def error_map(got: np.ndarray, expected: np.ndarray, rms: float) -> np.ndarray:
-    """Each element's error, on the scale of `Limit.worst`."""
+    """Each element's error, on the scale of `Tolerance.worst`."""
     return _scaled(_difference(got, expected), expected, rms)
 
 

@@ -1,17 +1,18 @@
 """What a run of checks found. The table, the page, the JSON and the JUnit file are all views of a `Report`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from port.verify.causes import Cause, Mismatch, explain
+from port.verify.coverage import Coverage
 from port.verify.dump import Golden
 from port.verify.headroom import Headroom
-from port.verify.measure import Distance, distance
-from port.verify.tolerances import Limit, Mode
+from port.verify.measure import Distance, distance, is_integer
+from port.verify.tolerances import Mode, Tolerance, suspicious_above
 
 Verdict = Literal["pass", "FAIL", "ERROR", "skipped"]
 
@@ -26,22 +27,34 @@ class Result:
     golden: Golden
     module: str
     mode: Mode
-    limit: Limit
+    tolerance: Tolerance
     distance: Distance | None  # None if the two could not be compared, and then `problem` says why
     problem: str | None = None
     label: str = ""  # tells apart two checks of one tensor
     cause: Cause | None = None
+    inherited: bool = False  # it fails, but was fed the results of another module that is at fault
     mismatch: Mismatch | None = field(default=None, repr=False)  # both arrays, kept for the failures explained
     last_frame: np.ndarray | None = field(default=None, repr=False)  # of a video that was compared
 
     @property
     def passed(self) -> bool:
-        return self.problem is None and self.distance is not None and self.distance.within(self.limit)
+        return self.problem is None and self.distance is not None and self.distance.within(self.tolerance)
+
+    @property
+    def is_above_f16_noise(self) -> bool:
+        if self.distance is None or is_integer(self.golden.array):
+            return False
+        noise = self.golden.f16_noise.get(self.mode)
+        return self.distance.l2 > suspicious_above(self.tolerance, noise.l2 if noise else 0)
+
+    @property
+    def outcome(self) -> str:
+        return "pass" if self.passed else "inherited" if self.inherited else "FAIL"
 
     @property
     def name(self) -> str:
-        notes = [f"{key} {value}" for key, value in self.golden.call.where.items()] + [self.label] * bool(self.label)
-        return self.golden.name + (f" ({', '.join(notes)})" if notes else "")
+        place = (f"{key} {value}" for key, value in self.golden.call.where.items())
+        return f"{self.golden.name} ({', '.join(filter(None, (self.mode, *place, self.label)))})"
 
     @property
     def rank(self) -> tuple[bool, int]:
@@ -49,19 +62,19 @@ class Result:
         return self.mode != "isolated", self.golden.order
 
     @property
-    def share_of_limit(self) -> float:
+    def share_of_tolerance(self) -> float:
         if self.distance is None or self.problem:
             return math.inf
-        pairs = ((self.distance.l2, self.limit.l2), (self.distance.worst, self.limit.worst))
-        return max(error / limit if limit else math.inf if error else 0.0 for error, limit in pairs)
+        pairs = ((self.distance.l2, self.tolerance.l2), (self.distance.worst, self.tolerance.worst))
+        return max(error / tolerance if tolerance else math.inf if error else 0.0 for error, tolerance in pairs)
 
     def describe(self) -> str:
         found = self.distance
         text = f"{self.name}: {self.problem}"
         if found and not self.problem:
             text = (
-                f"{self.name}: relative error {found.l2:.1e} (limit {self.limit.l2:.1e}), worst element "
-                f"{found.worst:.1e} (limit {self.limit.worst:.1e}) at {list(found.index)}: "
+                f"{self.name}: relative error {found.l2:.1e} (limit {self.tolerance.l2:.1e}), worst element "
+                f"{found.worst:.1e} (limit {self.tolerance.worst:.1e}) at {list(found.index)}: "
                 f"got {found.got:.6g}, expected {found.expected:.6g}"
             )
         return text + (f". Cause: {self.cause.text}" if self.cause else "")
@@ -86,9 +99,14 @@ class StageResult:
         return "ERROR" if self.error else "FAIL" if self.failures else "pass" if self.results else "skipped"
 
     @property
+    def outcome(self) -> str:
+        """The verdict as people are shown it."""
+        return outcome_of(self.results) if self.verdict == "FAIL" else self.verdict
+
+    @property
     def closest(self) -> Result | None:
-        """The result nearest to its limit, or furthest beyond it."""
-        return max(self.results, key=lambda result: result.share_of_limit, default=None)
+        """The result nearest to its tolerance, or furthest beyond it. A fault comes before what inherits one."""
+        return max(self.results, key=lambda result: (result.outcome == "FAIL", result.share_of_tolerance), default=None)
 
     def judge(
         self, result: Result, got: np.ndarray, expected: np.ndarray, again: Callable[[], np.ndarray] | None = None
@@ -107,8 +125,24 @@ class StageResult:
         if self.explained < _EXPLAINED_A_STAGE or result is self._suspect:
             self.explained += 1 if got.size < _SLOW_TO_EXPLAIN else _EXPLAINED_A_STAGE
             inputs = [golden.array for golden in result.golden.call.inputs if not result.golden.is_input]
-            result.mismatch = Mismatch(got, expected, result.limit, inputs, again() if again else None)
+            result.mismatch = Mismatch(
+                got, expected, result.tolerance, inputs, again() if again else None, _terms(result.golden)
+            )
             result.cause = explain(result.mismatch)
+
+
+def _terms(golden: Golden) -> dict[str, np.ndarray]:
+    """A module that has parts usually adds their outputs to its input, and gives the sum so far to the next part."""
+    call = golden.call.parent if golden.is_input else golden.call
+    if not call or not call.children:
+        return {}
+    terms = (*call.inputs, *(out for child in call.children for out in child.outputs))
+    return {term.name: term.array for term in terms if not golden.is_input or term.order < golden.order}
+
+
+def outcome_of(results: Iterable[Result]) -> str:
+    """The gravest among them."""
+    return max((result.outcome for result in results), key=["pass", "inherited", "FAIL"].index)
 
 
 def _is_video(array: np.ndarray) -> bool:
@@ -118,8 +152,9 @@ def _is_video(array: np.ndarray) -> bool:
 @dataclass
 class Report:
     about: dict[str, str]  # the dump, the device and so on
-    stages: list[StageResult] = field(default_factory=list)
-    headroom: Headroom | None = None
+    stages: list[StageResult]
+    coverage: Coverage
+    headroom: Headroom
     missing: list[str] = field(default_factory=list)  # goldens that the other side lacks
     unexpected: list[str] = field(default_factory=list)  # its tensors that have no golden
 
@@ -140,8 +175,46 @@ class Report:
         return sorted(failures, key=lambda result: result is not first)
 
     @property
+    def suspicious(self) -> list[Result]:
+        """What passes at f16 with more error than its noise predicts, best first, unless a module is plainly wrong."""
+        first = self.first_failure
+        if (
+            self.about.get("precision") != "f16"
+            or self.coverage.recorded_in != "f32"
+            or (first and first.mode == "isolated")
+        ):
+            return []
+        return sorted((r for r in self.results if r.passed and r.is_above_f16_noise), key=lambda result: result.rank)
+
+    @property
     def first_failure(self) -> Result | None:
         return _first([result for result in self.results if not result.passed])
+
+
+def mark_inherited(stages: Sequence[StageResult]) -> None:
+    """At fault are the first failure, what fails on inputs that were right, and the modules around those."""
+    failures = [failure for stage in stages for failure in stage.failures]
+    if (first := _first(failures)) is None:
+        return
+    right = {result.golden for stage in stages for result in stage.results if result.passed}
+    faults = [first, *(failure for failure in failures if _had_right_inputs(failure, right))]
+    at_fault = {module for fault in faults for module in _with_enclosing(fault)}
+    earliest = min(fault.golden.order for fault in faults)
+    for failure in failures:
+        failure.inherited = failure.module not in at_fault and failure.golden.order > earliest
+
+
+def _had_right_inputs(result: Result, right: set[Golden]) -> bool:
+    inputs = result.golden.call.inputs
+    return result.mode == "isolated" or (bool(inputs) and right.issuperset(inputs))
+
+
+def _with_enclosing(result: Result) -> Iterator[str]:
+    yield result.module
+    call = result.golden.call.parent
+    while call:
+        yield call.module
+        call = call.parent
 
 
 def _first(failures: Sequence[Result]) -> Result | None:

@@ -3,27 +3,29 @@
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from port.errors import CheckpointError, GoldenError, PortError
+from port.errors import CheckpointError, GoldenError, PortError, release_frames
 from port.gpu import OverrunError, Tensor
-from port.verify import int8
-from port.verify.causes import OVERRUN, ROUNDING, UNKNOWN
+from port.verify.cases import replay_cases
+from port.verify.causes import OVERRUN
+from port.verify.coverage import Coverage
 from port.verify.headroom import Headroom
-from port.verify.results import Report, Result, StageResult
+from port.verify.results import Report, Result, StageResult, mark_inherited
 from port.verify.session import Session
-from port.verify.stage import AnyStage, Check
+from port.verify.stage import AnyStage, Check, Stage
+from port.verify.tolerances import EXACT
 
 
 def verify(
     session: Session, stages: Sequence[AnyStage], on_stage: Callable[[StageResult], None] = lambda _: None
 ) -> Report:
     """A stage that raises is reported as an error, and the others still run. A bad dump or checkpoint stops all."""
-    report = Report(session.describe(), headroom=Headroom.of(session.dump))
+    outcomes = []
     for name in dict.fromkeys(stage.name for stage in stages):
         outcome, start = StageResult(name), time.monotonic()
         for stage in (stage for stage in stages if stage.name == name):
@@ -33,34 +35,34 @@ def verify(
                 raise
             except Exception as error:
                 outcome.error = _describe(error)
-                _release(error)
+                release_frames(error)
         outcome.notes, session.lacking = sorted(session.lacking), set()
         outcome.seconds = time.monotonic() - start
         if not (session.only and outcome.verdict == "skipped"):
-            report.stages.append(outcome)
+            outcomes.append(outcome)
+            mark_inherited(outcomes)
             on_stage(outcome)
-    return report
+    coverage = Coverage.of(session.dump, (result.golden for done in outcomes for result in done.results), session.only)
+    return Report(session.describe(), outcomes, coverage, Headroom.of(session.dump, session.traits.held_in_f32))
 
 
 def _run(session: Session, stage: AnyStage, outcome: StageResult) -> None:
-    for place, check in enumerate(stage.replay(session)):
+    for place, check in enumerate(_replay(session, stage)):
         module = check.module or check.golden.call.module
         if not session.wants(module):
             continue
-        limit = check.limit or session.limit(check.golden, check.mode, module)
-        result = Result(check.golden, module, check.mode, limit, None, label=check.label)
+        tolerance = check.tolerance or session.tolerance(check.golden, check.mode)
+        if tolerance != EXACT:
+            tolerance = tolerance.at_least(session.quantization(check.golden, check.mode))
+        result = Result(check.golden, module, check.mode, tolerance, None, label=check.label)
         # A race shows as a second run that differs. Only the first failure is worth replaying the stage for.
         again = partial(_again, session, stage, place) if check.mode == "isolated" and not outcome.explained else None
         judge(outcome, result, check, again)
-        if session.target.int8 and _is_rounding(result):
-            result.cause = ROUNDING
     session.target.device.trim()
 
 
-def _is_rounding(result: Result) -> bool:
-    if result.cause != UNKNOWN or result.distance is None:
-        return False
-    return int8.explains(result.golden, result.mode, result.distance)
+def _replay(session: Session, stage: AnyStage) -> Iterator[Check]:
+    return replay_cases(session, stage) if isinstance(stage, Stage) else stage.replay(session)
 
 
 def judge(outcome: StageResult, result: Result, check: Check, again: Callable[[], Check] | None) -> None:
@@ -75,7 +77,7 @@ def judge(outcome: StageResult, result: Result, check: Check, again: Callable[[]
 
 
 def _again(session: Session, stage: AnyStage, place: int) -> Check:
-    return next(itertools.islice(stage.replay(session), place, None))
+    return next(itertools.islice(_replay(session, stage), place, None))
 
 
 def _fetch(check: Check) -> np.ndarray:
@@ -88,13 +90,6 @@ def _fetch(check: Check) -> np.ndarray:
 def _expected(check: Check) -> np.ndarray:
     array = check.golden.array
     return array if check.rows is None else array.reshape(-1, array.shape[-1])[: check.rows]
-
-
-def _release(error: BaseException | None) -> None:
-    """Gives back at once the GPU tensors that the frames of a traceback still hold."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__cause__ or error.__context__
 
 
 def _describe(error: Exception) -> str:

@@ -4,20 +4,17 @@ import pkgutil
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from port.config import Float, Precision
-from port.errors import GoldenError
 from port.gpu import Device, Tensor
-from port.verify.dump import Call, Dump, Golden
-from port.verify.tolerances import Limit, Mode
+from port.numerics import Float, Precision
+from port.specs.spec import upload
+from port.verify.dump import Dump, Golden
+from port.verify.tolerances import Mode, Tolerance
 
-if TYPE_CHECKING:
-    from port.verify.session import Session
-
-_TAIL = 512
+Replayer = TypeVar("Replayer")
 
 
 @dataclass(frozen=True)
@@ -35,38 +32,28 @@ class Target:
 
     def operand(self, array: np.ndarray) -> Tensor:
         """Uploads in f16 or f32, as the precision says."""
-        return self._upload(array, np.float16 if self.precision == "f16" else np.float32)
+        return upload(self.device, array.astype(np.float16 if self.precision == "f16" else np.float32, copy=False))
 
     def f32(self, array: np.ndarray) -> Tensor:
-        return self._upload(array, np.float32)
+        return upload(self.device, array.astype(np.float32, copy=False))
 
     def describe(self) -> dict[str, str]:
         adapter, kernels = self.device.adapter, self.device.kernels
         return {"device": f"{adapter.name} ({adapter.runtime}, {kernels} kernels)", "precision": self.run_precision}
-
-    def _upload(self, array: np.ndarray, dtype: type[np.floating]) -> Tensor:
-        """Behind the values lies another NaN than the guards'.
-
-        A kernel that runs past the end of its input and its output alike would otherwise copy one guard onto the other.
-        """
-        padded = np.empty(array.size + _TAIL, dtype)
-        padded[: array.size].reshape(array.shape)[...] = array
-        padded[array.size :] = np.nan
-        return self.device.upload(padded)[: array.size].reshape(*array.shape)
 
 
 @dataclass(frozen=True)
 class Case:
     """`inputs` draws named arrays from a seeded generator. Both sides get them, and `params`, as keywords.
 
-    `precision` is for a kernel that has only one; `limit` takes the place of the earned limit.
+    `precision` is for a kernel that has only one; `tolerance` takes the place of the earned tolerance.
     """
 
     name: str
     inputs: Callable[[np.random.Generator], Mapping[str, np.ndarray]]
     params: Mapping[str, Any] = field(default_factory=dict)
     precision: Float | None = None
-    limit: Limit | None = None
+    tolerance: Tolerance | None = None
 
     def draw(self, seed: int = 0) -> Mapping[str, np.ndarray]:
         return self.inputs(np.random.default_rng([seed, zlib.crc32(self.name.encode())]))
@@ -83,7 +70,7 @@ class Check:
     got: Tensor | np.ndarray
     view: Callable[[np.ndarray], np.ndarray] | None = None
     mode: Mode = "isolated"
-    limit: Limit | None = None
+    tolerance: Tolerance | None = None
     label: str = ""
     module: str | None = None
     rows: int | None = None
@@ -115,39 +102,19 @@ class Stage:
     def is_in(self, dump: Dump) -> bool:
         return bool(dump.matching(f"{self.name}/*"))
 
-    def replay(self, session: "Session") -> Iterator[Check]:
-        calls = {call.module: call for call in session.calls(f"{self.name}/*")}
-        for case in self.cases:
-            call = calls.get(self.module(case))
-            if call is None and session.only:
-                continue
-            if call is None or call.scalars.get("in.0") != repr(case.params):
-                raise GoldenError(
-                    f"{session.dump.path} is stale: the case {self.module(case)} is new or has changed. "
-                    f"Run `port dump-goldens {self.name}` to refresh it."
-                )
-            yield from self._replay_case(session.target, case, call)
-
-    def _replay_case(self, target: Target, case: Case, call: Call) -> Iterator[Check]:
-        precision = case.precision or target.precision
-        inputs = {golden.slot.removeprefix("in."): golden.array for golden in call.inputs}
-        outputs = by_slot("out", self.kernel(target, **inputs, **case.params))
-        for golden in call.outputs:
-            if golden.slot not in outputs:
-                raise ValueError(f"{call.module}: the kernel returned {', '.join(outputs)}, but not {golden.slot}")
-            yield Check(golden, outputs[golden.slot], limit=case.limit or golden.limit(precision))
-
 
 @dataclass(frozen=True)
-class ModelStage:
+class ModelStage(Generic[Replayer]):
     """A part of the checkpoint's model. `upstream` are the patterns of the modules whose calls `replay` needs.
 
-    The first pattern names the part itself.
+    The first pattern names the part itself. `replay` is handed the model's own kind of `Session`. A `chain` lets the
+    port feed itself, and runs after all other stages.
     """
 
     name: str
     upstream: Sequence[str]
-    replay: Callable[["Session"], Iterator[Check]]
+    replay: Callable[[Replayer], Iterator[Check]]
+    chain: bool = False
 
     def is_in(self, dump: Dump) -> bool:
         """A recording of someone else's model names no stages, so it goes by the first pattern."""
@@ -155,7 +122,7 @@ class ModelStage:
         return self.name in stages if isinstance(stages, list) and dump.model else bool(dump.matching(self.upstream[0]))
 
 
-AnyStage = Stage | ModelStage
+AnyStage = Stage | ModelStage[Any]
 
 
 def by_slot(slot: str, value: Any) -> dict[str, Any]:

@@ -2,43 +2,48 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
+from port.io.tables import table, table_row
+from port.verify.dump import ROOT, Call
 from port.verify.headroom import Headroom
-from port.verify.results import Report, Result, StageResult
+from port.verify.results import Report, Result, StageResult, outcome_of
 
-_ROW = "{:<22} {:>7} {:>9} {:>9} {:>9} {:>9} {:>7}  {}"
-_DEPTH_ROW = "{:<22} {:>5} {:>5} {:>10} {:>12}  {}"
-_DEPTH = re.compile(r"(.+\.)?(blocks?|layers?|h)\.\d+|dit|\(root\)")
+_row = partial(table_row, widths=(22, 7, 11, 8, 8, 8, 8, 7, 0), sides="<>>>>>>><")
+_BLOCK = re.compile(r"(.+\.)?(blocks?|layers?|h)\.\d+")
 _LISTED = 10
 _FAILURES_LISTED = 3
 
-STAGE_HEADER = _ROW.format("stage", "tensors", "error", "limit", "worst", "limit", "seconds", "verdict")
-
-
-def printable(text: str) -> str:
-    """Names come from files, so their control characters are spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+STAGE_HEADER = _row(["stage", "tensors", "mode", "error", "limit", "worst", "limit", "seconds", "verdict"])
+LEGEND = (
+    "An isolated error is a module's own, on the golden inputs. An accumulated one is on the port's own inputs. "
+    '"inherited" marks what fails after an earlier fault has changed its inputs.'
+)
 
 
 def stage_lines(stage: StageResult) -> Iterator[str]:
-    yield _ROW.format(stage.name, len(stage.results), *figures(stage), f"{stage.seconds:.1f}", stage.verdict)
+    yield _row([stage.name, len(stage.results), *figures(stage), f"{stage.seconds:.1f}", stage.outcome])
     yield from (f"    {line}" for line in remarks(stage))
 
 
 def figures(stage: StageResult) -> list[str]:
-    """Both errors of the tensor that came closest to its limit, each followed by that limit."""
+    """The mode and both errors of the tensor that came closest to its tolerance, each followed by that tolerance."""
     closest = stage.closest
     if not (closest and (found := closest.distance)):
-        return ["-"] * 4
-    return [f"{value:.1e}" for value in (found.l2, closest.limit.l2, found.worst, closest.limit.worst)]
+        return ["-"] * 5
+    values = found.l2, closest.tolerance.l2, found.worst, closest.tolerance.worst
+    return [closest.mode, *(f"{value:.1e}" for value in values)]
 
 
 def remarks(stage: StageResult) -> Iterator[str]:
     """Whatever went wrong, or could not be checked."""
-    failures = [failure.describe() for failure in stage.failures[:_FAILURES_LISTED]]
-    if (more := len(stage.failures) - len(failures)) > 0:
+    own = [failure for failure in stage.failures if not failure.inherited]
+    failures = [failure.describe() for failure in own[:_FAILURES_LISTED]]
+    if (more := len(own) - len(failures)) > 0:
         failures.append(f"and {more} more")
+    if inherited := len(stage.failures) - len(own):
+        failures.append(f"{inherited} tensors fail after an earlier fault has changed their inputs.")
     yield from filter(None, (*failures, stage.error, *stage.notes))
 
 
@@ -46,66 +51,98 @@ def depth_rows(report: Report, every_pass: bool) -> list[dict[str, Result]]:
     """The results of each block's output by mode, in the order of the run: in every pass, or in its worst."""
     by_tensor: dict[int, dict[str, Result]] = defaultdict(dict)
     for result in sorted(report.results, key=lambda result: result.golden.order):
-        if _DEPTH.fullmatch(result.module) and result.golden is next(iter(result.golden.call.outputs), None):
+        call = result.golden.call
+        if _marks_depth(call) and result.golden in call.outputs[:1] and not result.label:
             by_tensor[result.golden.order][result.mode] = result
     if every_pass:
         return list(by_tensor.values())
     by_module = defaultdict(list)
     for row in by_tensor.values():
-        by_module[next(iter(row.values())).module].append(row)
-    return [max(own, key=lambda row: max(r.share_of_limit for r in row.values())) for own in by_module.values()]
+        by_module[next(iter(row.values())).golden.call.module].append(row)
+    return [max(own, key=lambda row: max(r.share_of_tolerance for r in row.values())) for own in by_module.values()]
+
+
+def _marks_depth(call: Call) -> bool:
+    """Whether it is a block, or the whole network around blocks."""
+    parts = call.children if call.parent is None else []
+    return call.module == ROOT or any(_BLOCK.fullmatch(part.module) for part in (call, *parts))
 
 
 def depth_table(report: Report, every_pass: bool) -> Iterator[str]:
     """Each block's error from golden inputs beside its error in the port's own chain."""
-    rows = depth_rows(report, every_pass)
-    if rows:
-        yield from ("", _DEPTH_ROW.format("module", "chunk", "step", "isolated", "accumulated", "verdict"))
-    for row in rows:
+    lines = []
+    for row in depth_rows(report, every_pass):
         call = next(iter(row.values())).golden.call
-        place = (call.where.get("chunk", "-"), call.where.get("step", f"@{call.index}"))
-        errors = (_error(row.get(mode)) for mode in ("isolated", "accumulated"))
-        verdict = "pass" if all(result.passed for result in row.values()) else "FAIL"
-        yield _DEPTH_ROW.format(call.module, *place, *errors, verdict)
+        place = call.where.get("chunk", "-"), call.where.get("step", f"@{call.index}")
+        lines.append([call.module, *place, *depth_figures(row)])
+    if lines:
+        yield from ("", table(["module", "chunk", "step", "isolated", "accumulated", "verdict"], lines, "<>>>><"))
+    if any(result.inherited for result in report.results):
+        yield from ("", LEGEND)
+
+
+def depth_figures(row: Mapping[str, Result]) -> list[str]:
+    """The isolated error, the accumulated error and the verdict."""
+    return [_error(row.get("isolated")), _error(row.get("accumulated")), outcome_of(row.values())]
 
 
 def tensor_table(report: Report) -> Iterator[str]:
-    yield from ("", f"{'error':>9} {'limit':>9} {'peak':>9}  verdict  tensor")
+    lines = []
     for result in report.results:
         peak = f"{result.distance.peak:.3g}" if result.distance else "-"
-        verdict = "pass" if result.passed else "FAIL"
-        yield f"{_error(result):>9} {result.limit.l2:>9.1e} {peak:>9}  {verdict:<7}  {result.name}"
+        lines.append([_error(result), f"{result.tolerance.l2:.1e}", peak, result.outcome, result.name])
+    yield from ("", table(["error", "limit", "peak", "verdict", "tensor"], lines, ">>><<"))
 
 
 def headroom_table(headroom: Headroom) -> Iterator[str]:
-    yield from ("", f"{'peak':>9} {'headroom':>9}  tensor")
+    lines = []
     for peak in headroom.peaks:
-        room = f"{peak.headroom:.5g}×" if peak.in_f16 else "in f32"
-        yield f"{peak.magnitude:>9.3g} {room:>9}  {peak.tensor}"
+        lines.append([f"{peak.magnitude:.3g}", f"{peak.headroom:.5g}×" if peak.in_f16 else "in f32", peak.tensor])
+    yield from ("", table(["peak", "headroom", "tensor"], lines, ">><"))
 
 
 def conclusion(report: Report) -> Iterator[str]:
     yield ""
-    yield from _listing("Missing from the other side", report.missing)
+    yield from _listing("Missing", report.missing)
     yield from _listing("With no golden", report.unexpected)
-    if report.headroom and report.headroom.peaks:
+    if report.headroom.peaks:
         yield report.headroom.describe()
+    if (recorded_in := report.coverage.recorded_in) != "f32":
+        yield f"The goldens were recorded in {recorded_in}, so the limits allow for that. Record in f32 to see more."
+    if (suspect := next(iter(report.suspicious), None)) and suspect.distance:
+        yield (
+            f"Suspicious: {suspect.module} passes, but its {suspect.mode} error of {suspect.distance.l2:.1e} is more "
+            "than rounding to f16 usually leaves. Run the port at f32, which will decide."
+        )
+    yield report.coverage.describe()
     if first := report.first_failure:
         yield f"First failure: {first.module}" + (f" ({first.cause.text})" if first.cause else "")
-    count, stopped = len(report.results), [stage.name for stage in report.stages if stage.error]
+    yield _verdict(report)
+
+
+def _verdict(report: Report) -> str:
+    count, failures, lacking = len(report.results), report.failures, report.coverage.lacking
     if report.passed:
-        yield f"Passed: all {count} tensors are within their limits."
-    elif count:
-        failed = sum(len(stage.failures) for stage in report.stages)
-        unfinished = f", and these did not finish: {', '.join(stopped)}" if stopped else ""
-        yield f"Failed: {failed} of {count} tensors are beyond their limits{unfinished}."
-    else:
-        yield "Failed: nothing was compared."
+        return f"Passed: all {count} tensors are within their limits."
+    if not count:
+        return "Failed: nothing was compared."
+    reasons = []
+    if failures:
+        inherited = sum(failure.inherited for failure in failures)
+        share = f" ({inherited} inherited)" if inherited else ""
+        reasons.append(f"{len(failures)} of {count} tensors are beyond their limits{share}")
+    if lacking:
+        reasons.append(f"{len(lacking)} tensors are missing")
+    elif not report.coverage.compared and not failures:
+        reasons.append("no output was compared")
+    elif stopped := [stage.name for stage in report.stages if stage.error]:
+        reasons.append(f"these did not finish: {', '.join(stopped)}")
+    return f"Failed: {', and '.join(reasons)}."
 
 
 def _listing(title: str, names: Sequence[str]) -> Iterator[str]:
     if names:
-        more = f", and {len(names) - _LISTED} more, which --json lists" if len(names) > _LISTED else ""
+        more = f", and {len(names) - _LISTED} more, which the JSON report lists" if len(names) > _LISTED else ""
         yield f"{title} ({len(names)}): {', '.join(names[:_LISTED])}{more}"
 
 

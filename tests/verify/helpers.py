@@ -6,12 +6,12 @@ from click.testing import CliRunner
 from torch import nn
 
 from port.cli import main
-from port.models.lingbot.stages import CHAINS, PARTS
+from port.models.lingbot.stages import STAGES
 from port.verify.recording import record
 from port.verify.stage import ModelStage
 
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"
-MODEL_STAGES = [stage.name for stage in (*PARTS, *CHAINS) if isinstance(stage, ModelStage)]
+MODEL_STAGES = [stage.name for stage in STAGES if isinstance(stage, ModelStage)]
 
 
 def port(*args, status=0):

@@ -1,11 +1,15 @@
+import html
 from xml.etree import ElementTree
 
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
-from port.files import write_tensors
+from port.io import write_tensors
 from port.verify.reader import open_dump
+from port.verify.recording import record
 from tests.verify.helpers import Toy, port, record_toy, report
 
 
@@ -37,7 +41,7 @@ def test_the_module_of_a_changed_weight_is_the_first_failure(goldens, tmp_path, 
 
 def test_a_leaf_that_was_given_the_golden_inputs_is_held_to_its_own_noise(goldens, other, tmp_path):
     np.save(other / "embed.npy", golden(goldens, "embed@0.out") * np.float32(1.000015))
-    port("compare", goldens, other)
+    port("compare", goldens, other, "--only", "embed")
     np.save(other / "embed@0.in.0.npy", golden(goldens, "embed@0.in.0"))
     assert report(tmp_path, "compare", goldens, other, status=1)["first_failure"] == "embed"
 
@@ -48,7 +52,7 @@ def test_a_recording_of_another_model_is_not_for_verify(goldens):
 
 def test_the_raw_files_of_a_dump_match_it(goldens, tmp_path):
     found = report(tmp_path, "compare", goldens, goldens / "raw", "--require-all")
-    assert (found["passed"], found["first_failure"], found["missing"]) == (True, None, [])
+    assert (found["passed"], found["first_failure"], found["missing"], found["unexpected"]) == (True, None, [], [])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
@@ -59,7 +63,7 @@ def test_loose_files_of_each_type(goldens, other, tmp_path, dtype, scale):
     write_tensors(other / "rest.safetensors", {"body@1.out": golden(goldens, "body@1.out").astype(dtype).ravel()})
     np.save(other / "stray.npy", np.zeros(3))
 
-    found = report(tmp_path, "compare", goldens, other, status=int(scale != 1))
+    found = report(tmp_path, "compare", goldens, other, "--no-require-all", status=int(scale != 1))
     assert (found["compared"], found["unexpected"]) == (3, ["stray"])
     assert "body@0.out" in found["missing"]
     assert scale == 1 or (found["first_failure"], found["cause"]["kind"]) == ("embed", "scale")
@@ -67,9 +71,57 @@ def test_loose_files_of_each_type(goldens, other, tmp_path, dtype, scale):
 
 def test_f16_arithmetic_stored_as_f32_needs_the_flag(goldens, other):
     np.save(other / "embed.npy", golden(goldens, "embed@0.out").astype(np.float16).astype(np.float32))
-    port("compare", goldens, other, status=1)
-    port("compare", goldens, other, "--precision", "f16")
-    assert "lacks" in port("compare", goldens, other, "--precision", "f16", "--require-all", status=1)
+    assert "give --precision f16" in port("compare", goldens, other, "--only", "embed", status=1)
+    port("compare", goldens, other, "--only", "embed", "--precision", "f16")
+
+
+def test_an_f32_norm_in_a_bf16_run_carries_the_rounding_before_it(tmp_path):
+    class Block(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).float()).to(x.dtype)
+
+    torch.manual_seed(0)
+    model, x = Block(nn.Linear(32, 32), nn.LayerNorm(32, elementwise_affine=False)).eval(), torch.randn(8, 32)
+    with record(model, tmp_path / "golden", measure_noise=True):
+        model(x)
+    with record(model.bfloat16(), tmp_path / "other"):
+        model(x.bfloat16())
+    port("compare", tmp_path / "golden", tmp_path / "other")
+    port("compare", tmp_path / "golden", tmp_path / "other", "--precision", "f32", status=1)
+
+
+def test_missing_outputs_fail_unless_the_scope_is_narrowed(goldens, other, tmp_path):
+    np.save(other / "embed.npy", golden(goldens, "embed@0.out"))
+    assert "Failed: 11 tensors are missing" in port("compare", goldens, other, status=1)
+    assert "lacks 1 tensors" in port("compare", goldens, other, "--only", "embed", "--require-all", status=1)
+    port("compare", goldens, other, "--only", "embed", "--only", "body.0", status=1)
+    port("compare", goldens, other, "--only", "body", "--no-require-all", status=1)
+    assert "Did you mean embed?" in port("compare", goldens, other, "--only", "embde", status=2)
+
+    files = ["--junit", tmp_path / "j.xml", "--report", tmp_path / "page.html"]
+    found = report(tmp_path, "compare", goldens, other, "--no-require-all", *files)
+    assert (found["coverage"]["compared"], found["coverage"]["outputs"]) == (1, 12)
+    stated = ElementTree.parse(tmp_path / "j.xml").find("properties/property").get("value")
+    assert stated == "Coverage: 1 of the dump's 12 outputs. Not checked: 11."
+    assert stated in html.unescape((tmp_path / "page.html").read_text(encoding="utf-8"))
+
+
+def test_inputs_alone_never_pass(goldens, hybrid, other):
+    np.save(other / "embed@0.in.0.npy", golden(goldens, "embed@0.in.0"))
+    np.save(other / "inputs@0.out.noise.npy", golden(hybrid, "inputs@0.out.noise"))
+    for dump in (goldens, hybrid):
+        assert "no output was compared" in port("compare", dump, other, "--no-require-all", status=1)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_numpys_archives_are_read(goldens, other, save):
+    save(other / "all.npz", **{output.name: output.array for output in open_dump(goldens).outputs})
+    port("compare", goldens, other)
+    port("compare", goldens, other / "all.npz")
+    save(other / "embed.npz", golden(goldens, "embed@0.out"))
+    port("compare", goldens, other / "embed.npz", "--only", "embed")
+    (other / "embed.npz").rename(other / "embed.pt")
+    assert "Cannot tell what" in port("compare", goldens, other / "embed.pt", status=2)
 
 
 def test_comparing_nothing_fails(goldens, other, tmp_path):
@@ -91,6 +143,7 @@ def test_nan_and_a_wrong_shape_fail_in_valid_json_and_junit(goldens, other, tmp_
     [
         ({"embed.bin": b"123"}, "has 3 bytes"),
         ({"embed.npy": b"\x93NUMPY\x01"}, "truncated"),
+        ({"embed.npz": b"PK\x03\x04"}, "truncated"),
         ({"a.safetensors": b"junk"}, "a.safetensors"),
         ({"embed.bin": bytes(320), "embed@0.out.f16.bin": bytes(160)}, "both hold embed@0.out"),
     ],

@@ -12,6 +12,7 @@ import pytest
 from port.errors import GoldenError
 from port.verify.compare import compare
 from port.verify.reader import open_dump
+from port.verify.traits import Traits
 from tests.verify.helpers import port
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -28,8 +29,8 @@ def test_format_version_1_always_opens():
     normed = dump.tensors["body.2@1.out"]
     assert normed.array.shape == (1, 5, 16)
     assert normed.array.std(-1) == pytest.approx(1, abs=1e-3)
-    assert 1e-3 <= normed.limit("f16", "accumulated").l2 < 5e-3
-    assert compare(FORMAT_1, FORMAT_1).passed
+    assert 1e-3 <= normed.tolerance("f16", "accumulated").l2 < 5e-3
+    assert compare(dump, FORMAT_1, Traits()).passed
 
 
 def rewrite(path, change):
@@ -70,7 +71,7 @@ def test_a_mutated_manifest_is_refused_or_usable(dump):
         node[key] = rng.choice([None, -1, 10**400, 0.5, "", "x", [], {}, [[]], True])
         (dump / "dump.json").write_text(json.dumps(manifest))
         try:
-            compare(dump, FORMAT_1)
+            compare(open_dump(dump), FORMAT_1, Traits())
         except GoldenError:
             refused += 1
     assert 50 < refused < 200
@@ -85,6 +86,6 @@ def test_a_killed_dump_leaves_nothing_that_looks_complete(dump):
     )
     assert subprocess.run([sys.executable, "-c", script, dump], cwd=Path(__file__).parents[2]).returncode == 9
     assert "new" not in open_dump(dump).modules
-    (leftover,) = (path for path in dump.parent.iterdir() if path != dump)
+    (leftover,) = (path for path in dump.iterdir() if path.is_dir())
     with pytest.raises(GoldenError, match="never finished"):
         open_dump(leftover)

@@ -5,7 +5,7 @@ from port.verify.causes import Mismatch, explain
 from port.verify.measure import distance
 from port.verify.tolerances import earned, nominal
 
-LIMIT = nominal("f16")
+TOLERANCE = nominal("f16")
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((70, 256)).astype(np.float32)
 ANGLES = RNG.uniform(0, 6, (70, 2, 64))
@@ -56,13 +56,13 @@ FAULTS = [
 @pytest.mark.parametrize(("kind", "got"), FAULTS, ids=[kind for kind, _ in FAULTS])
 def test_each_fault_fails_and_is_named_through_f16_rounding(kind, got):
     got = got.astype(np.float16)
-    assert got.shape != GOLDEN.shape or not distance(got, GOLDEN).within(LIMIT)
-    assert explain(Mismatch(got, GOLDEN, LIMIT, inputs=[X])).kind == kind
+    assert got.shape != GOLDEN.shape or not distance(got, GOLDEN).within(TOLERANCE)
+    assert explain(Mismatch(got, GOLDEN, TOLERANCE, inputs=[X])).kind == kind
 
 
 def test_a_result_that_changes_from_run_to_run_is_a_race():
-    assert explain(Mismatch(changed(3, X), GOLDEN, LIMIT, again=changed(4, X))).kind == "race"
-    assert explain(Mismatch(changed(3, X), GOLDEN, LIMIT, again=changed(3, X))).kind == "row"
+    assert explain(Mismatch(changed(3, X), GOLDEN, TOLERANCE, again=changed(4, X))).kind == "race"
+    assert explain(Mismatch(changed(3, X), GOLDEN, TOLERANCE, again=changed(3, X))).kind == "row"
 
 
 def test_one_bad_value_among_millions_fails_though_the_l2_error_is_small():
@@ -71,8 +71,8 @@ def test_one_bad_value_among_millions_fails_though_the_l2_error_is_small():
     got[1999, 7] += 0.5
     found = distance(got, golden)
     assert found.l2 == pytest.approx(0.5 / np.linalg.norm(golden), rel=1e-3)
-    assert found.l2 < LIMIT.l2
-    assert not found.within(LIMIT)
+    assert found.l2 < TOLERANCE.l2
+    assert not found.within(TOLERANCE)
     assert found.index == (1999, 7)
 
 
@@ -89,9 +89,9 @@ def test_one_bad_value_among_millions_fails_though_the_l2_error_is_small():
     ],
 )
 def test_odd_values(got, golden, passes):
-    assert distance(np.float32(got), np.float32(golden)).within(LIMIT) == passes
+    assert distance(np.float32(got), np.float32(golden)).within(TOLERANCE) == passes
 
 
 def test_a_limit_is_looser_than_nominal_only_when_the_noise_demands_it():
-    limits = [earned((noise, noise), "f16", "isolated").l2 for noise in (0, 4e-4, 1e-3, 4e-3)]
-    assert limits == pytest.approx([1e-3, 1.6e-3, 3e-3, 8e-3])
+    tolerances = [earned((noise, noise), "f16", "isolated").l2 for noise in (0, 4e-4, 1e-3, 4e-3)]
+    assert tolerances == pytest.approx([1e-3, 1.6e-3, 3e-3, 8e-3])

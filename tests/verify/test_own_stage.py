@@ -83,6 +83,7 @@ def test_products_of_f16_operands_meet_the_f32_limit(device, tmp_path, monkeypat
 def test_verify_never_imports_torch(hybrid, portable):
     script = (
         "import sys; from port.cli import main\n"
+        "from port.models.lingbot.checkpoint import opening; opening._open_built_in = opening.open_seeded\n"
         "main(['verify', 'camera-patch', '--goldens', sys.argv[1]], standalone_mode=False)\n"
         "assert 'torch' not in sys.modules"
     )

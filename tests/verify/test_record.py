@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -44,15 +46,15 @@ def test_noise_is_measured_without_disturbing_the_run(tmp_path):
         model(x, cache)
     torch.testing.assert_close(cache["total"], x @ model.weight.T + model.bias)
     out = open_dump(tmp_path / "dump").calls[0].output
-    assert 1e-3 < out.limit("f16").l2 < nominal("f16").l2
-    assert out.limit("f32").l2 < nominal("f32").l2
+    assert 1e-3 < out.tolerance("f16").l2 < nominal("f16").l2
+    assert out.tolerance("f32").l2 < nominal("f32").l2
 
 
 def test_an_ill_conditioned_layer_earns_a_wide_limit(tmp_path):
     norm = nn.LayerNorm(64).eval()
     with record(norm, tmp_path / "dump", measure_noise=True):
         norm(100 + torch.randn(8, 64))
-    assert open_dump(tmp_path / "dump").calls[0].output.limit("f16").l2 > 10 * nominal("f16").l2
+    assert open_dump(tmp_path / "dump").calls[0].output.tolerance("f16").l2 > 10 * nominal("f16").l2
 
 
 def test_headroom_names_a_tensor_that_overflows_though_it_is_not_stored(tmp_path):
@@ -73,3 +75,14 @@ def test_a_failed_or_empty_recording_leaves_the_old_dump_and_no_hooks(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["dump"]
     assert len(open_dump(folder).calls) == 10
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+
+
+def test_the_raw_files_are_enough_to_start_a_port(tmp_path):
+    raw = record_toy(tmp_path / "dump", prefix="toy", raw=True) / "raw"
+    index = json.loads((raw / "index.json").read_text())
+    entries = index["tensors"] | index["weights"]
+    read = {name: np.fromfile(raw / e["file"], e["dtype"]).reshape(e["shape"]) for name, e in entries.items()}
+    got = read["toy.embed@0.in.0"] @ read["toy.embed.weight"].T + read["toy.embed.bias"]
+    np.testing.assert_allclose(got, read["toy.embed@0.out"], atol=1e-5)
+    record_toy(tmp_path / "dump")
+    assert not raw.exists()

@@ -62,6 +62,34 @@ def test_a_device_tensor_is_replaced_in_its_own_type_and_shape(goldens, portable
     assert "Failed: 1 of 2 tensors" in str(replay)
 
 
+def embed(x):
+    return x @ WEIGHTS["embed.weight"].T + WEIGHTS["embed.bias"]
+
+
+@pytest.mark.parametrize(
+    ("scope", "passed"),
+    [({}, False), ({"only": "embed"}, True), ({"only": ["embed", "body"]}, False), ({"require_all": False}, True)],
+)
+def test_a_part_of_the_model_passes_only_in_a_narrowed_scope(goldens, scope, passed):
+    replay = port.Replay(goldens, "f32", **scope)
+    replay.watch("embed", embed)(open_dump(goldens).calls[0].input.array)
+    assert (replay.passed, replay.first_failure) == (passed, None)
+    assert "1 of the dump's 12 outputs" in str(replay)
+
+
+def test_a_watched_module_that_is_never_called_fails_though_its_parent_passes(goldens):
+    replay = run_toy(goldens)
+    replay.watch("body.2", abs)
+    assert not replay.passed
+    assert "Missing (2): body.2@0.out, body.2@1.out" in str(replay)
+
+
+def test_what_only_inherits_a_fault_is_told_from_it(goldens):
+    lines = str(run_toy(goldens, {"embed.bias": 1.5 * WEIGHTS["embed.bias"]})).splitlines()
+    rows = {words[0]: (words[2], words[-1]) for words in map(str.split, lines) if len(words) == 9}
+    assert (rows["Sequential"], rows["Linear"][1], rows["Toy"][1]) == (("accumulated", "inherited"), "FAIL", "FAIL")
+
+
 def test_comparing_nothing_fails(goldens):
     assert not port.Replay(goldens).passed
 
@@ -80,3 +108,11 @@ def test_misuse_is_explained(goldens, tmp_path):
         replay.save(tmp_path / "verdict.txt")
     with pytest.raises(InputError, match="f16 or f32"):
         port.Replay(goldens, "f8")
+
+
+def test_a_tilde_is_the_home_folder_and_never_a_folder_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    run_toy(record_toy("~/dump")).save("~/verdict.json")
+    assert list(tmp_path.iterdir()) == [home]
+    assert json.loads((home / "verdict.json").read_text())["passed"]

@@ -6,11 +6,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from port.gpu.dry import DryDevice
+from port.gpu.dry import dry_device
 from port.models.lingbot.networks.cache import KVCache
 from port.models.lingbot.selftest import model, trials
+from port.models.lingbot.selftest.model_faults import InWeights
 from port.ops import camera
-from port.verify.selftest.planting import InKernel, InLogic, InWeights
+from port.verify.selftest.planting import InKernel, InLogic
 from port.verify.stage import Target
 from tests.verify.helpers import port, report
 
@@ -23,12 +24,14 @@ RAYS = next(fault for fault in trials.FAULTS if fault.stage == "plucker")
 
 def test_every_fault_is_caught_and_every_seed_passes(portable, tmp_path):
     found = report(tmp_path, "verify", "--self-test", "--junit", tmp_path / "junit.xml")
-    assert (found["passed"], found["first_failure"], len(found["seeds"])) == (True, None, 20)
+    assert (found["passed"], found["first_failure"], len(found["seeds"])) == (True, None, 21)
     assert len(found["faults"]) >= 25
     assert {fault["expected"]["cause"] for fault in found["faults"]} >= LISTED_CAUSES
-    assert {fault["found"]["stage"] for fault in found["faults"]} == {stage.name for stage in model.STAGES}
+    assert {fault["found"]["stage"] for fault in found["faults"]} == {stage.name for stage in model.STAGES} | {
+        "compiled"
+    }
     suite = ElementTree.parse(tmp_path / "junit.xml").getroot()
-    assert (suite.get("tests"), suite.get("failures")) == (str(len(found["faults"]) + 20), "0")
+    assert (suite.get("tests"), suite.get("failures")) == (str(len(found["faults"]) + 21), "0")
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +59,11 @@ def test_a_fault_that_is_stale_missed_or_misplaced_fails(rays_only, portable, ch
     assert complaint in "\n".join(trial.lines())
 
 
-def test_a_planted_fault_leaves_the_rehearsal_before_a_gpus_run_dry(rays_only, portable):
+def test_a_planted_fault_leaves_the_warm_up_before_a_gpus_run_dry(rays_only, portable):
     with RAYS.plant.planted(portable, rays_only[0]):
         dry, real = (
             camera.rays(device, np.eye(4)[None], np.ones(4), (2, 2), "f32").numpy()
-            for device in (DryDevice(portable), portable)
+            for device in (dry_device(portable), portable)
         )
     assert np.isnan(dry).all()
     assert np.isfinite(real).all()

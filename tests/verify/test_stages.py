@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from port.checkpoint import save_ported
-from port.config import Settings
-from port.files import read_tensors
+from port.io import read_tensors
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.checkpoint.ported import save_ported
+from port.models.lingbot.config import Settings
 from port.models.lingbot.networks import cache
 from port.models.lingbot.reference.pipeline import Reference
 from port.models.wan_vae import layers as vae_layers
@@ -36,6 +36,8 @@ def test_every_stage_of_the_hybrid_verifies(hybrid, portable, tmp_path):
     found = report(tmp_path, "verify", "--goldens", hybrid, "--junit", tmp_path / "junit.xml")
     assert verdicts(found) == dict.fromkeys(MODEL_STAGES, "pass")
     assert (found["passed"], found["first_failure"], found["headroom"]["f16_safe"]) == (True, None, True)
+    assert 0 < found["coverage"]["compared"] < found["coverage"]["outputs"] == len(open_dump(hybrid).outputs)
+    assert found["suspicious"] == []
     assert {"cached keys", "carried frames", "state"} <= {result["label"] for result in results(found)}
     late_block = [result["mode"] for result in results(found) if result["tensor"] == "blocks.1@13.out"]
     assert late_block == ["isolated", "accumulated"]
@@ -45,6 +47,24 @@ def test_every_stage_of_the_hybrid_verifies(hybrid, portable, tmp_path):
 def test_the_dit_verifies_at_f32(hybrid, portable):
     table = port("verify", "block", "forward", "--goldens", hybrid, "--precision", "f32", "--depth")
     assert table.count("blocks.0 ") == 15
+
+
+def test_a_rollout_at_int8_passes_a_tolerance_of_its_own_size(hybrid, portable, tmp_path):
+    found = report(tmp_path, "verify", "rollout", "--goldens", hybrid, "--precision", "int8")
+    for result in results(found):
+        assert result["limit"]["l2"] / 4 < result["error"]["l2"] < result["limit"]["l2"], result["tensor"]
+
+
+def test_the_stages_follow_a_clean_pass_on_the_newest_frame_after_fewer_steps(dump_sampled, portable, tmp_path):
+    stages = ["rope", "attention", "sampler", "forward"]
+    sizes = ["--max-area", 1800, "--frames", 21, "--chunk-size", 2, "--window", 4, "--sink", 1, "--steps", "0,last"]
+    cuts = ["--clean-pass", "newest", "--timestep-indices", "0,500"]
+    folder = dump_sampled(
+        *stages, "--checkpoint", ORACLE / "checkpoint", "--camera", ORACLE / "cases" / "window", *sizes, *cuts
+    )
+    frames = [call.output.array.shape[1] for call in open_dump(folder).matching("patch_embedding")]
+    assert frames == [2, 1, 2, 1, 2, 2, 1]
+    assert verdicts(report(tmp_path, "verify", "--goldens", folder)) == dict.fromkeys(stages, "pass")
 
 
 def test_a_sample_covers_every_stage_and_reproduces_the_oracle(dump_sampled, portable, tmp_path):

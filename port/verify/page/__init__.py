@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from port.files import replacing
+from port.io import write_text
+from port.io.tables import printable
 from port.verify import tables
 from port.verify.page import chart, pictures
 from port.verify.results import Report
@@ -17,7 +18,7 @@ def write_page(report: Report, path: Path) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
-        finalize=lambda value: tables.printable(value) if isinstance(value, str) else value,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -28,9 +29,10 @@ def write_page(report: Report, path: Path) -> None:
         conclusion=[line for line in tables.conclusion(report) if line],
         stages=[(stage, tables.figures(stage), list(tables.remarks(stage))) for stage in report.stages],
         chart=chart.error_against_depth(depths),
+        blocks=[(next(iter(row.values())).golden.call.module, tables.depth_figures(row)) for row in depths],
+        legend=tables.LEGEND,
         maps=pictures.error_maps(report),
         frames=pictures.frames(report),
-        peaks=[peak for peak in report.headroom.peaks if peak.in_f16][:_PEAKS_LISTED] if report.headroom else [],
+        peaks=[peak for peak in report.headroom.peaks if peak.in_f16][:_PEAKS_LISTED],
     )
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_text(path, page)

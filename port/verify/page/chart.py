@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from port.verify.results import Result
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 470, 10, 200
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 470, 10, 200
 _LOWEST, _HIGHEST = 1e-9, 10.0  # an exact result lies on the floor, and NaN on the ceiling
-_MOST_LABELS = 16
+_MOST_LABELS = 8
 
 
 @dataclass(frozen=True)
 class Point:
     x: float
     y: float
-    limit_y: float
+    tolerance_y: float
     result: Result
 
 
@@ -34,7 +34,7 @@ def error_against_depth(rows: Sequence[Mapping[str, Result]]) -> Chart | None:
     results = [result for row in rows for result in row.values()]
     if not results:
         return None
-    logs = [_log(value) for result in results for value in (_error(result), result.limit.l2)]
+    logs = [_log(value) for result in results for value in (_error(result), result.tolerance.l2)]
     low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
 
     def x(place: int) -> float:
@@ -46,9 +46,9 @@ def error_against_depth(rows: Sequence[Mapping[str, Result]]) -> Chart | None:
     series: dict[str, list[Point]] = {}
     for place, row in enumerate(rows):
         for mode, result in row.items():
-            point = Point(x(place), y(_log(_error(result))), y(_log(result.limit.l2)), result)
+            point = Point(x(place), y(_log(_error(result))), y(_log(result.tolerance.l2)), result)
             series.setdefault(mode, []).append(point)
-    labels = [(x(place), next(iter(row.values())).module) for place, row in enumerate(rows)]
+    labels = [(x(place), next(iter(row.values())).golden.call.module) for place, row in enumerate(rows)]
     decades = [(y(power), f"1e{power}") for power in range(low, high + 1)]
     return Chart(series, decades, labels[:: math.ceil(len(rows) / _MOST_LABELS)])
 

@@ -14,7 +14,7 @@ from port.verify.results import Report, Result
 _MOST_MAPS, _MOST_FRAMES = 6, 3
 _MAP_SIZE = (128, 384)
 _DIFFERENCE_GAIN = 8
-# Colours by log10 of the error as a share of its limit: pale within it, then from yellow to dark red.
+# Colours by log10 of the error as a share of its tolerance: pale within it, then from yellow to dark red.
 _SCALE = {-2.0: (244, 247, 250), 0.0: (176, 200, 222), 1e-6: (253, 211, 110), 0.7: (230, 90, 40), 1.5: (110, 0, 30)}
 _NOT_FINITE = (200, 0, 220)
 
@@ -36,11 +36,12 @@ class Frames:
 
 
 def error_maps(report: Report) -> list[ErrorMap]:
-    """One for each module that failed, the first failure first. Tensors of different shapes have none."""
+    """One for each module at fault, the first failure first. Tensors of different shapes have none."""
     maps: dict[str, ErrorMap] = {}
     for result in report.failures:
-        if result.mismatch and result.distance and result.module not in maps and len(maps) < _MOST_MAPS:
-            shares = _as_table(_shares_of_limit(result.mismatch))
+        wanted = not result.inherited and result.module not in maps and len(maps) < _MOST_MAPS
+        if wanted and result.mismatch and result.distance:
+            shares = _as_table(_shares_of_tolerance(result.mismatch))
             maps[result.module] = ErrorMap(result, _png(_coloured(_shrunk(shares))), (len(shares), shares.shape[1]))
     return list(maps.values())
 
@@ -57,9 +58,9 @@ def frames(report: Report) -> list[Frames]:
     return chosen
 
 
-def _shares_of_limit(mismatch: Mismatch) -> np.ndarray:
+def _shares_of_tolerance(mismatch: Mismatch) -> np.ndarray:
     got, expected = np.atleast_1d(mismatch.got, mismatch.expected)
-    shares: np.ndarray = error_map(got, expected, mismatch.distance.rms) / max(mismatch.limit.worst, 1e-30)
+    shares: np.ndarray = error_map(got, expected, mismatch.distance.rms) / max(mismatch.tolerance.worst, 1e-30)
     return shares
 
 

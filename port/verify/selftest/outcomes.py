@@ -3,13 +3,16 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from port.io.tables import table_row
 from port.verify import exports
+from port.verify.results import Report
 
-_ROW = "{:<42} {:<16} {:<28} {:<13} {}"
+_row = partial(table_row, widths=(42, 15, 27, 12, 0), sides="<<<<<")
 
-HEADER = _ROW.format("planted fault", "stage", "first failure", "cause", "verdict")
+HEADER = _row(["planted fault", "stage", "first failure", "cause", "verdict"])
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Trial:
     problem: str | None
     seconds: float
 
+    @classmethod
+    def of(cls, name: str, expected: Finding | None, report: Report, seconds: float) -> "Trial":
+        return cls(name, expected, _finding(report), _problem(report), seconds)
+
     @property
     def passed(self) -> bool:
         if self.expected and self.found:
@@ -45,7 +52,7 @@ class Trial:
         """A row, and what went wrong if anything did."""
         found = self.found or Finding("-", "-", None)
         verdict = "FAIL" if not self.passed else "caught" if self.expected else "pass"
-        row = _ROW.format(self.name, found.stage, found.module, found.cause or "-", verdict)
+        row = _row([self.name, found.stage, found.module, found.cause or "-", verdict])
         return [row, *(f"    {line}" for line in self.complaints())]
 
     def complaints(self) -> list[str]:
@@ -56,6 +63,21 @@ class Trial:
             wanted = f"{self.expected.module} to fail in {self.expected.stage}"
             wanted += f", with the cause {self.expected.cause}" if self.expected.cause else ""
         return [line for line in (self.problem, f"Expected {wanted}.", self.found and self.found.detail) if line]
+
+
+def _finding(report: Report) -> Finding | None:
+    if (first := report.first_failure) is None:
+        return None
+    stage = next(stage for stage in report.stages if any(result is first for result in stage.results))
+    return Finding(stage.name, first.module, first.cause.kind if first.cause else None, first.describe())
+
+
+def _problem(report: Report) -> str | None:
+    """A stage that crashed or compared nothing proves nothing either way."""
+    broken = (stage for stage in report.stages if stage.verdict in ("ERROR", "skipped"))
+    return next(
+        (f"{stage.name} did not run to its end: {stage.error or 'nothing was compared'}" for stage in broken), None
+    )
 
 
 def conclusion(trials: Sequence[Trial]) -> str:
@@ -80,4 +102,4 @@ def write_json(trials: Sequence[Trial], about: Mapping[str, str], path: Path) ->
 
 def write_junit(trials: Sequence[Trial], path: Path) -> None:
     cases = [exports.junit_case(t.name, t.seconds, "pass" if t.passed else "FAIL", t.complaints()) for t in trials]
-    exports.write_suite(cases, path)
+    exports.write_suite(cases, conclusion(trials), path)

@@ -10,10 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from unittest import mock
 
-import numpy as np
-
-from port.checkpoint import Checkpoint, Weights
-from port.gpu import Device, shaders
+from port.gpu import Device, Dispatch, shaders
 
 
 class StaleFaultError(Exception):
@@ -21,7 +18,7 @@ class StaleFaultError(Exception):
 
 
 class Plant(Protocol):
-    def planted(self, device: Device, checkpoint: Checkpoint) -> AbstractContextManager[Checkpoint]:
+    def planted(self, device: Device, checkpoint: Any) -> AbstractContextManager[Any]:
         """Yields the checkpoint to run."""
 
 
@@ -39,26 +36,23 @@ class InKernel:
     params: Callable[[], Mapping[str, float]] = dict
 
     @contextmanager
-    def planted(self, device: Device, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
-        run, render, changed = Device.run, shaders.render, []
+    def planted(self, device: Device, checkpoint: Any) -> Iterator[Any]:
+        submit, render, changed = Device.submit, shaders.render, []
 
-        def faulty_run(
-            on: Device, kernel: str, grid: Any, tensors: Any, params: Any = None, given: Any = None, **options: Any
-        ) -> None:
-            params, given = dict(params or {}), dict(given or {})
-            arguments = {name: tensor is not None for name, tensor in tensors.items()} | params | given
-            if str(kernel).startswith(self.kernel) and self.when.items() <= arguments.items():
-                changed.append(kernel)
+        def faulty_submit(on: Device, dispatch: Dispatch) -> None:
+            params, defines = dict(dispatch.params), dict(dispatch.defines)
+            arguments = {name: tensor is not None for name, tensor in dispatch.tensors.items()} | params | defines
+            if str(dispatch.kernel).startswith(self.kernel) and self.when.items() <= arguments.items():
+                changed.append(dispatch.kernel)
                 params |= self.params()
-                given |= {"fault": self} if self.edits else {}  # a pipeline of its own: the sound one stays cached
-            run(on, kernel, grid, tensors, params, given, **options)
+                defines |= {"fault": self} if self.edits else {}  # a pipeline of its own: the sound one stays cached
+            submit(on, replace(dispatch, params=params, defines=defines))
 
         def faulty_render(kernel: str | Path, context: Mapping[str, object]) -> str:
             source = render(kernel, context)
             return self._edited(kernel, source) if "fault" in context else source
 
-        # On the class: a dry device copies the attributes of the real one, and must keep its own `run`.
-        with mock.patch.object(Device, "run", faulty_run), mock.patch.object(shaders, "render", faulty_render):
+        with mock.patch.object(Device, "submit", faulty_submit), mock.patch.object(shaders, "render", faulty_render):
             yield checkpoint
         if not changed:
             raise StaleFaultError(f"{self.kernel} never ran with {dict(self.when)}.")
@@ -72,25 +66,6 @@ class InKernel:
 
 
 @dataclass(frozen=True)
-class InWeights:
-    """Replaces the tensor `name` of the DiT, text encoder or VAE by `change(tensor, all of that part's weights)`."""
-
-    part: str
-    name: str
-    change: Callable[[np.ndarray, Weights], np.ndarray]
-
-    @contextmanager
-    def planted(self, device: Device, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
-        parts = checkpoint.parts
-        weights = parts[self.part]
-        if self.name not in weights:
-            raise StaleFaultError(f"The {self.part} weights have no {self.name}.")
-        sound = weights[self.name]
-        parts[self.part] = {**weights, self.name: self.change(sound, weights).astype(sound.dtype)}
-        yield replace(checkpoint, dit=parts["dit"], text=parts["text"], vae=parts["vae"])
-
-
-@dataclass(frozen=True)
 class InLogic:
     """Replaces a function of a class or module by `faulty(the sound function, *its arguments)`."""
 
@@ -99,7 +74,7 @@ class InLogic:
     faulty: Callable[..., object]
 
     @contextmanager
-    def planted(self, device: Device, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    def planted(self, device: Device, checkpoint: Any) -> Iterator[Any]:
         sound, calls = getattr(self.owner, self.name, None), []
         if sound is None:
             raise StaleFaultError(f"{self.owner} has no {self.name}.")
