@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 from PIL import Image
 from safetensors.numpy import save
 
-from port.config import Settings
 from port.errors import InputError
-from port.inputs.camera import read_camera
-from port.inputs.scene import read_case
 from port.io.image import read_image
+from port.models.lingbot.config import Settings
+from port.models.lingbot.inputs.camera import read_camera
 from port.models.lingbot.inputs.clip import Clip, plan_clip
 from port.models.lingbot.inputs.motion import relative_poses
 from port.models.lingbot.inputs.noise import read_noise
 from port.models.lingbot.inputs.prompt import clean, read_text
+from port.models.lingbot.request import Request
 from tests.cli.harness import INTRINSICS, POSES, picture
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -44,7 +44,7 @@ def check_image(path):
 
 
 def check_poses(path):
-    camera = read_camera(path, fov=60)
+    camera = read_camera(path, fov=60, fps=16)
     assert np.isfinite(relative_poses(camera, Clip(16, 16, len(camera.poses), 2))).all()
 
 
@@ -118,7 +118,7 @@ def test_mutated_case_descriptions(tmp_path, changes):
     np.save(tmp_path / "intrinsics.npy", INTRINSICS)
     (tmp_path / "case.json").write_text(json.dumps({"prompt": "A walk.", **changes}))
     try:
-        case = read_case(tmp_path)
+        case = Request(case=tmp_path).read()
     except InputError as error:
         assert "case.json" in str(error)
         return

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from port.config import Settings
-from port.files import read_tensors
-from port.inputs.scene import read_case
+from port.io import read_tensors
+from port.models.lingbot.config import Settings
 from port.models.lingbot.inputs import motion
 from port.models.lingbot.inputs.clip import plan_clip
 from port.models.lingbot.inputs.noise import read_noise
 from port.models.lingbot.inputs.prompt import clean, tokenize
+from port.models.lingbot.request import Request
 
 UPSTREAM = Path(__file__).parents[2] / "golden" / "upstream"
 TOKENIZER = UPSTREAM / "checkpoint" / "google" / "umt5-xxl" / "tokenizer.json"
@@ -20,7 +20,7 @@ PROMPTS = json.loads((UPSTREAM / "prompts.json").read_text(encoding="utf-8"))
 
 
 def planned(name):
-    case = read_case(UPSTREAM / "cases" / name)
+    case = Request(case=UPSTREAM / "cases" / name).read()
     return case, plan_clip(*case.scene.image.shape[:2], len(case.scene.camera.poses), case.settings)
 
 
@@ -61,7 +61,7 @@ def test_camera(stage, function):
 
 def test_noise_is_cut_into_chunks():
     case, clip = planned("window")
-    stored = read_tensors(case.noise_file)
-    chunk = read_noise(case.noise_file, clip, case.settings).chunk(3)
+    stored = read_tensors(case.noise)
+    chunk = read_noise(case.noise, clip, case.settings).chunk(3)
     np.testing.assert_array_equal(chunk[0], stored["initial"][:, 6:8], strict=True)
     np.testing.assert_array_equal(chunk[1:], stored["renoise"][3], strict=True)

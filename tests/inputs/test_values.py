@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from port.config import Settings
 from port.errors import CheckpointError, InputError
-from port.inputs.camera import CameraPath, read_camera
 from port.io.image import read_image
+from port.models.lingbot.config import Settings
+from port.models.lingbot.inputs.camera import CameraPath, read_camera
 from port.models.lingbot.inputs.clip import Clip
 from port.models.lingbot.inputs.motion import relative_poses
 from port.models.lingbot.inputs.noise import SeededNoise

@@ -1,13 +1,10 @@
-"""One walk, saved before each chunk. Most tests resume from it, which spares them the encoder's 117 frames."""
+"""One walk, saved before each chunk. Most tests resume from it, which spares them the encoders."""
 
-import copy
 from types import SimpleNamespace
 
 import pytest
 
 from port import World
-from port.gpu.commands import Commands
-from port.gpu.memory import Pool
 from tests.conftest import device_for
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, STEPS, steps
 
@@ -26,12 +23,7 @@ def walk(tmp_path_factory):
 @pytest.fixture
 def gpu(portable_device):
     """The walk's device and its compiled kernels, with memory of its own and no guards, which are slow."""
-    plain = copy.copy(portable_device)
-    plain._guards, plain._spare = None, 0
-    plain.memory = Pool(plain._native, plain.limits.buffer_bytes)
-    plain.commands = Commands(plain._native, lambda: plain.limits.work)
-    plain._fence = plain.empty((1,), "u32")
-    return plain
+    return portable_device.twin()
 
 
 @pytest.fixture

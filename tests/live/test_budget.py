@@ -1,12 +1,16 @@
+import gc
 import re
+from dataclasses import replace
 
 import pytest
 
 from port import World
 from port.errors import DeviceError, InputError
 from port.gpu.sizes import parse_size
+from port.models.lingbot.networks.dit import DiT
 from port.models.lingbot.saved import read_saved
-from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS, rewritten, steps
+from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, rewritten, steps
+from tests.memory.helpers import limit_driver
 
 
 def within(gpu, memory, precision="f16"):
@@ -31,6 +35,30 @@ def test_the_least_budget_holds_any_prompt_and_changes_no_byte(gpu, walk, tmp_pa
     assert (tmp_path / "host").read_bytes() == walk.saved[2].read_bytes()
     assert 0.9 * least < gpu.memory.peak <= least
     assert world.resume(walk.saved[1]).index == 1
+
+
+def test_a_resumed_world_meets_a_shortage_before_it_is_handed_over(gpu, walk, monkeypatch):
+    with within(gpu, "1G").resume(walk.saved[1]):
+        needed = gpu.memory.held
+    gc.collect()
+    limit_driver(monkeypatch, gpu, real=0.99 * needed)
+    with within(gpu, "1G").resume(walk.saved[1]) as live:
+        assert gpu.memory.budget < needed
+        assert steps(live, 1) == walk.chunks[1:2]
+
+
+def test_runs_with_one_plan_load_the_weights_once(gpu, walk, monkeypatch):
+    def rollout(world):
+        return world.rollout(PICTURE, PROMPT, settings=settings, seed=SEED, actions="w-20")
+
+    settings = replace(SETTINGS, window=6, max_area=64 * 128)
+    world = within(gpu, int(0.98 * rollout(within(gpu, "1G")).plan.usage.peak))
+    first, second = rollout(world), rollout(world)
+    assert first.plan.evicted
+    expected = next(iter(first)).frames
+    monkeypatch.setattr(DiT, "__init__", lambda *_: pytest.fail("the weights were loaded again"))
+    assert next(iter(second)).frames.tobytes() == expected.tobytes()
+    assert gpu.memory.peak <= gpu.memory.budget
 
 
 def test_an_ample_budget_holds_several(gpu, walk):

@@ -63,6 +63,7 @@ def test_what_cannot_begin_is_refused(world):
     for begin, message in [
         (lambda: world.live(PICTURE, PROMPT, dataclasses.replace(SETTINGS, window=-1)), "no end.*window of 3 "),
         (lambda: world.live(PICTURE, PROMPT, dataclasses.replace(SETTINGS, chunk_size=0)), "chunk-size is 0"),
+        (lambda: world.live(PICTURE, PROMPT, {"quality": "fast"}), "Give a `port.Settings`"),
         (lambda: world.live(PICTURE, PROMPT, seed=-1), "seed is -1"),
         (lambda: world.live(PICTURE, PROMPT, intrinsics=[1, 2]), r"lens has shape \[2\]"),
         (lambda: world.live(prompt=PROMPT), "no example picture"),
@@ -75,15 +76,15 @@ def test_what_cannot_begin_is_refused(world):
             begin()
 
 
-def test_what_is_left_out_comes_from_the_example(world, walk, tmp_path, monkeypatch):
+def test_what_is_left_out_comes_from_the_example(world, walk, tmp_path):
     Image.fromarray(PICTURE).save(tmp_path / "image.png")
     (tmp_path / "prompt.txt").write_text("the example")
-    np.save(tmp_path / "intrinsics.npy", [416, 240, 416, 240])
-    monkeypatch.setattr("port.models.lingbot.world.begin", lambda networks, start, settings: starts.append(start))
-    starts, world.checkpoint = [], dataclasses.replace(world.checkpoint, example=tmp_path, defaults=SETTINGS)
-    assert world.live().prompt == "the example"
-    np.testing.assert_array_equal(starts[0].picture, PICTURE)
-    assert starts[0].intrinsics.tolist() == [16, 8, 16, 8]
+    np.save(tmp_path / "intrinsics.npy", [416, 480, 416, 240])
+    world.checkpoint = dataclasses.replace(world.checkpoint, example=tmp_path, defaults=SETTINGS)
+    live = world.live()
+    assert live.prompt == "the example"
+    np.testing.assert_array_equal(live._simulation.start.picture, PICTURE)
+    assert live._simulation.start.intrinsics.tolist() == [16, 16, 16, 8]
     focal = 16 / np.tan(np.radians(40))  # the walk had no example
     assert read_saved(walk.saved[0])[0].intrinsics == pytest.approx([focal, focal, 16, 8])
 
@@ -156,3 +157,13 @@ def test_an_overflow_in_the_clean_pass_is_its_own_worlds_and_is_not_saved(world,
         spoilt.save(tmp_path / "spoilt")
     with pytest.raises(PortError, match="ceased to be finite"):
         spoilt.step()
+
+
+def test_a_model_that_knows_one_shape_gets_the_middle_of_any_other(world, walk, tmp_path, caplog):
+    (tmp_path / "trained.json").write_text('{"size": [32, 16]}')
+    world.checkpoint = dataclasses.replace(world.checkpoint, example=tmp_path)
+    tall = np.concatenate([PICTURE[:1]] * 16 + [PICTURE] + [PICTURE[-1:]] * 16)
+    with caplog.at_level("INFO", "port"):
+        rollout = world.rollout(tall, PROMPT, settings=SETTINGS, seed=SEED, actions=STEPS[0])
+    assert "cropped" in caplog.text
+    assert as_bytes(rollout) == steps(world.live(tall, PROMPT, SETTINGS, seed=SEED), 1) == walk.chunks[:1]

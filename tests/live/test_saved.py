@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from safetensors.numpy import load_file
 
 from port import World
 from port.errors import CheckpointError, InputError
-from port.files import TensorWriter, write_tensors
+from port.io import TensorWriter, write_tensors
 from port.models.lingbot.saved import FORMAT, read_saved
 from port.ops import linear
 from port.ops.tuning import tuning_of
@@ -19,10 +20,11 @@ from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SEED, SETTINGS, WALK
 from tests.world.helpers import assert_reproduces, joined
 
 FORMAT_1 = Path(__file__).parent / "format-1.world"  # the walk's first two chunks, from the picture's left half, in f32
+FORMAT_2 = FORMAT_1.with_stem("format-2")  # the same in int8
 
 
 @pytest.mark.parametrize("index", [0, 3])
-def test_a_resumed_world_goes_on_to_the_same_bytes(world, walk, tmp_path, index):
+def test_a_resumed_world_goes_on_to_the_same_bytes(world, walk, tmp_path, index, like_windows):
     live = world.resume(shutil.copy(walk.saved[index], tmp_path / "walk"))
     assert steps(live, 1) == [walk.chunks[index]]
     live.save(tmp_path / "walk")
@@ -60,22 +62,36 @@ def test_format_version_1_always_opens(gpu):
     assert_reproduces(joined([live.step("sj-6")]), joined(expected[2:]), "f32")
 
 
+def test_format_version_2_always_opens(gpu, tmp_path):
+    world = World(CHECKPOINT, device=gpu, precision="int8")
+    live, stored = world.resume(FORMAT_2), read_saved(FORMAT_2)
+    live.save(tmp_path / "again")
+    description, tensors = read_saved(tmp_path / "again")
+    assert description.settings == dataclasses.replace(SETTINGS, frames=5, clean_pass="newest")
+    assert stored[1]["blocks.0.k_mean"].any()
+    assert all(np.array_equal(tensors[name], tensor) for name, tensor in stored[1].items())
+    actions = WALK.removesuffix(",w-8")
+    expected = list(world.rollout(PICTURE[:, :16], PROMPT, settings=SETTINGS, seed=SEED, actions=actions))
+    chunk = live.step("sj-6")
+    assert_reproduces(joined([chunk]), joined(expected[2:]), "int8")
+    np.testing.assert_allclose(chunk.poses, expected[2].poses, atol=1e-9)
+
+
 def test_the_saved_tiles_hold_on_the_same_platform_only(world, walk, gpu, tmp_path, monkeypatch, caplog):
-    def pick(device, problem, candidates):  # as on a GPU, which is tuned
-        picked.add(tuning.pick("a problem", [0, 1, 2]))
+    def pick(device, problem, candidates, use):  # as on a GPU, which is tuned
+        picked.add(tuning.pick("a problem", [SimpleNamespace(n=n) for n in range(3)]).n)
         return candidates[0]
 
     tuning, picked = tuning_of(gpu), set()
     monkeypatch.setattr(linear, "pick", pick)
-    monkeypatch.setattr(tuning, "choices", {"a problem": "1"})
-    with monkeypatch.context() as patch:
-        patch.setattr("port.models.lingbot.world.begin", lambda *_: None)
-        assert world.live(PICTURE, PROMPT, SETTINGS)._now.tiles == {"a problem": "1"}
+    monkeypatch.setattr(tuning, "choices", {"a problem": "Tile(n=1)"})
+    assert world.live(PICTURE, PROMPT, SETTINGS)._now.tiles == {"a problem": "Tile(n=1)"}
 
-    live = world.resume(rewritten(walk.saved[0], tmp_path / "tuned", tiles={"a problem": "2"}))
+    picked.clear()
+    live = world.resume(rewritten(walk.saved[0], tmp_path / "tuned", tiles={"a problem": "Tile(n=2)"}))
     live.prompt = "a green hill"
     live.step()
-    assert (picked, tuning.choices, caplog.text) == ({2}, {"a problem": "1"}, "")
+    assert (picked, tuning.choices, caplog.text) == ({2}, {"a problem": "Tile(n=1)"}, "")
 
     picked.clear()
     world.resume(rewritten(tmp_path / "tuned", tmp_path / "foreign", platform="another GPU"))
@@ -100,7 +116,7 @@ def test_a_damaged_file_is_refused(world, walk, tmp_path):
         (data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :], "checksum"),
         (data.replace(b"red boat", b"bed boat"), "checksum"),
         (data.replace(b"blocks.0.k", b"blocks.0.q"), "checksum"),
-        (data.replace(b'"version":"1"', b'"version":"2"'), "version 2.*Upgrade"),
+        (data.replace(b'"version":"2"', b'"version":"3"'), "version 3.*Upgrade"),
         (data.replace(FORMAT.encode(), FORMAT.upper().encode()), "not a saved world"),
     ]:
         path.write_bytes(content)
@@ -109,6 +125,11 @@ def test_a_damaged_file_is_refused(world, walk, tmp_path):
     for missing in (tmp_path / "missing", tmp_path):
         with pytest.raises(InputError, match="Cannot read"):
             world.resume(missing)
+
+
+def test_a_world_whose_timestep_indices_fall_opens(world, walk, tmp_path):
+    settings = dataclasses.replace(SETTINGS, timestep_indices=(750, 0))
+    assert world.resume(rewritten(walk.saved[2], tmp_path / "falling", settings=settings)).index == 2
 
 
 def test_contents_that_do_not_fit_are_refused(world, walk, tmp_path):

@@ -15,8 +15,7 @@ def assert_reproduces(got, expected, precision):
     if precision == "f32":
         assert error < 1e-4
         assert np.abs(difference).max() <= 1
-    elif precision == "int8":
-        assert error < 3e-2
     else:
-        assert error < 5e-3
-        assert 10 * np.log10(255**2 / np.mean(difference**2)) > 50
+        most_error, least_psnr = (3e-2, 40) if precision == "int8" else (5e-3, 50)
+        assert error < most_error
+        assert 10 * np.log10(255**2 / np.mean(difference**2)) > least_psnr

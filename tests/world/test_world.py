@@ -8,16 +8,20 @@ import pytest
 import torch
 
 from port import CameraPath, Settings, World
-from port.config import DiTConfig, ModelConfig, SsmConfig, TextConfig, VaeConfig
 from port.errors import InputError, NonFiniteError
 from port.gpu import shaders
-from port.inputs.scene import Scene
 from port.models.lingbot.checkpoint import export
 from port.models.lingbot.checkpoint.synth import synthesize
+from port.models.lingbot.config import DiTConfig, ModelConfig
+from port.models.lingbot.inputs.lens import Lens
 from port.models.lingbot.inputs.noise import SeededNoise
 from port.models.lingbot.inputs.prompt import tokenize
+from port.models.lingbot.inputs.scene import Scene
 from port.models.lingbot.reference.inputs import Inputs
 from port.models.lingbot.reference.pipeline import Reference, to_bytes
+from port.models.mamba.config import SsmConfig
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 from tests.world.helpers import assert_reproduces, joined
 
 TEXT = TextConfig(vocab=400, dim=24, heads=3, head_dim=16, ffn_dim=40, layers=1)
@@ -31,7 +35,7 @@ def scene(height=16, width=32, poses=161, prompt="a red boat"):
     path[:, 0, 0] = path[:, 2, 2] = np.cos(turn)
     path[:, 0, 2], path[:, 2, 0], path[:, 2, 3] = np.sin(turn), -np.sin(turn), turn**2
     picture = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    return Scene(picture, prompt, CameraPath(path, np.array([400.0, 400.0, 416.0, 240.0])))
+    return Scene(picture, prompt, CameraPath(path, Lens(np.array([400.0, 400.0, 416.0, 240.0]))))
 
 
 def start(world, scene, settings, **options):
@@ -131,6 +135,12 @@ def test_a_hybrid_with_one_token_a_frame(portable_device):
     hybrid = dataclasses.replace(NARROW, dit=DiTConfig(128, 72, 1, 24, SsmConfig(16, 2, 64, 4, 1), (0,)))
     settings = Settings(max_area=256, frames=13, chunk_size=2, window=2, sink=0)
     check(World(synthesize(hybrid), device=portable_device, precision="f32"), scene(16, 16), settings, "f32")
+
+
+def test_a_cut_is_noted_once(portable_device, caplog):
+    caplog.set_level("INFO", "port")
+    start(World(synthesize(NARROW), device=portable_device), scene(poses=5), dataclasses.replace(SHORT, frames=9))
+    assert caplog.text.count("The video is cut from 9 to 5 frames") == 1
 
 
 def test_an_unknown_precision_is_refused():

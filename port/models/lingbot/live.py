@@ -1,43 +1,53 @@
 """A world without end, steered one chunk at a time."""
 
-import importlib.metadata
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from port.config import Settings
 from port.errors import CheckpointError, InputError, NonFiniteError, PortError
-from port.gpu import Device
+from port.gpu.threads import Uncopyable
+from port.io.paths import user_path
+from port.models.lingbot.chunk import Chunk
+from port.models.lingbot.config import Settings
+from port.models.lingbot.decoders import adopt_decoder, decoder_used
 from port.models.lingbot.inputs.actions import Actions, pitch_after, read_actions, relative_moves
 from port.models.lingbot.inputs.clip import FRAMES_PER_LATENT, Clip
-from port.models.lingbot.inputs.motion import checked_moves
-from port.models.lingbot.inputs.noise import SeededNoise
+from port.models.lingbot.inputs.motion import checked_moves, poses_along
+from port.models.lingbot.inputs.noise import SeededNoise, checked_seed
 from port.models.lingbot.inputs.prompt import checked_prompt, tokenize
+from port.models.lingbot.loaded import Networks
+from port.models.lingbot.memory import Memory
+from port.models.lingbot.recipe import asked_for, made_by, platform_of
 from port.models.lingbot.saved import Description, write_saved
+from port.models.lingbot.simulation import Simulation, Start
 from port.models.lingbot.state import state_of
-from port.models.simulation import Chunk, Networks, Simulation, Start
-from port.ops.tuning import tuning_of
+from port.ops.tuning import tiles_fixed, tiles_of
 
 logger = logging.getLogger(__name__)
 
 _IDENTITY = np.eye(4, dtype=np.float32)
 
 
-class Live:
-    """Made by `World.live` or `World.resume`. Bad input changes nothing; a failed or interrupted step ends it."""
+class Live(Uncopyable):
+    """Made by `World.live` or `World.resume`. Bad input changes nothing; a failed or interrupted step ends it.
 
-    def __init__(self, simulation: Simulation, description: Description) -> None:
+    Threads take turns: a call waits for whatever else is using the device. Tiles decide the order of sums, so a world
+    keeps those that it began with, whatever `port tune` finds later.
+    """
+
+    instead = "Fork it; or save it, and resume the file as often as you like."
+
+    def __init__(self, memory: Memory, simulation: Simulation, description: Description) -> None:
+        self._memory: Memory | None = memory
         self._simulation: Simulation | None = simulation
-        self._now, self._ended = description, ""
+        self._now, self._ended, self._lock = description, "", simulation.device.lock
         self.height, self.width = description.height, description.width
-        self._noise = SeededNoise(description.seed, Clip(self.height, self.width, 0, 0), description.settings)
 
     @property
     def index(self) -> int:
@@ -50,19 +60,34 @@ class Live:
         return FRAMES_PER_LATENT * (self._now.settings.chunk_size - (self.index == 0))
 
     @property
+    def pose(self) -> npt.NDArray[np.float64]:
+        """Where the camera is: the last of the latest chunk's `poses`, and before that the identity."""
+        return np.array(self._now.pose or _IDENTITY, np.float64)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """What a recording that begins with the next chunk says of this world."""
+        with self._lock:
+            networks, now = self._running().networks, self._now
+            recipe = asked_for(networks.checkpoint, now.precision, now.prompt, now.seed, now.settings)
+            place = {"width": self.width, "height": self.height, "first_chunk": self.index}
+            return recipe | place | made_by(networks.checkpoint, networks.device)
+
+    @property
     def prompt(self) -> str:
         """Setting it runs the text encoder at once, and applies from the next chunk on."""
         return self._now.prompt
 
     @prompt.setter
     def prompt(self, prompt: str) -> None:
-        simulation = self._running()
-        if checked_prompt(prompt) == self._now.prompt:
-            return
-        with tiles_fixed(simulation.networks.device, self._now.tiles):
-            text = simulation.read_prompt(tokenize(prompt, simulation.networks.checkpoint.tokenizer))
-        with self._changing():
-            simulation.text, self._now = text, replace(self._now, prompt=prompt)
+        with self._lock:
+            simulation = self._running()
+            if checked_prompt(prompt) == self._now.prompt:
+                return
+            with tiles_fixed(self._now.tiles):
+                text = simulation.read_prompt(tokenize(prompt, simulation.networks.checkpoint.tokenizer))
+            with self._changing():
+                simulation.text, self._now = text, replace(self._now, prompt=prompt)
 
     def step(self, actions: Actions | None = None, *, poses: npt.ArrayLike | None = None) -> Chunk:
         """Make the next chunk. With neither argument the camera stands still.
@@ -70,29 +95,45 @@ class Live:
         `actions` is text such as "w-8,wl-8", or the keys held in each video frame; fewer than `next_actions` are
         padded with none. `poses` is [chunk size, 4, 4], each as seen from the latent frame before.
         """
-        simulation, index = self._running(), self.index
-        if actions is not None and poses is not None:
-            raise InputError("A step takes actions or poses, not both. Give one of them.")
-        moves, pitch = self._from_actions(actions) if poses is None else self._from_poses(poses)
-        noise = self._noise.chunk(index)
-        with self._changing(), tiles_fixed(simulation.networks.device, self._now.tiles):
-            chunk = Chunk(index, *simulation.advance(moves, noise))
-            self._now = replace(self._now, frame=simulation.frame, pitch=float(pitch))
-        return chunk
+        with self._lock:
+            simulation, index = self._running(), self.index
+            if actions is not None and poses is not None:
+                raise InputError("A step takes actions or poses, not both. Give one of them.")
+            moves, pitch = self._from_actions(actions) if poses is None else self._from_poses(poses)
+            noise = SeededNoise(self._now.seed, Clip(self.height, self.width, 0, 0), self._now.settings).chunk(index)
+            cameras = poses_along(moves, self.pose if index else None)
+            with self._changing(), tiles_fixed(self._now.tiles):
+                chunk = Chunk(index, *simulation.advance(moves, noise), cameras)
+                self._now = replace(self._now, frame=simulation.frame, pitch=float(pitch), pose=cameras[-1].tolist())
+            return chunk
+
+    def fork(self) -> "Live":
+        """A copy, made on the GPU, that goes on by itself: the same steps give both the same bytes.
+
+        It shares the weights. One that the memory has no room for is refused, and this world stays as it is.
+        """
+        with self._lock:
+            simulation = self._checked()
+            assert self._memory
+            return Live(self._memory, self._memory.fork(simulation), self._now)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Go back to the picture, with the prompt as it is now and the same seed or this one. No encoder runs."""
+        with self._lock:
+            simulation, seed = self._running(), self._now.seed if seed is None else checked_seed(seed)
+            with self._changing():
+                simulation.restart()
+                self._now = replace(self._now, seed=seed, frame=0, pitch=0.0, pose=None)
 
     def save(self, path: str | Path) -> None:
         """Write one file, for `World.resume`. It replaces an earlier saved world only once it is complete."""
-        simulation = self._running()
-        try:
-            simulation.check()
-        except NonFiniteError:
-            self._simulation, self._ended = None, "ended when its state ceased to be finite"
-            raise
-        write_saved(user_path(path), self._now, state_of(simulation))
+        with self._lock, tiles_fixed(self._now.tiles):
+            write_saved(user_path(path), self._now, state_of(self._checked()))
 
     def close(self) -> None:
         """Give up this world's GPU memory, as dropping it does."""
-        self._simulation, self._ended = None, "is closed"
+        with self._lock:
+            self._simulation, self._memory, self._ended = None, None, "is closed"
 
     def __enter__(self) -> Self:
         return self
@@ -123,6 +164,16 @@ class Live:
             raise PortError(f"This live world {self._ended}. Resume a saved one, or start another.")
         return self._simulation
 
+    def _checked(self) -> Simulation:
+        """The simulation, once its last clean pass has proved finite."""
+        simulation = self._running()
+        try:
+            simulation.check()
+        except NonFiniteError:
+            self._simulation, self._ended = None, "ended when its state ceased to be finite"
+            raise
+        return simulation
+
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """The world counts as ended until the block is complete, so that no way out of it leaves half a change."""
@@ -132,26 +183,14 @@ class Live:
         self._simulation = simulation
 
 
-@contextmanager
-def tiles_fixed(device: Device, tiles: dict[str, str]) -> Iterator[None]:
-    """Tiles decide the order of sums, so a world keeps those that it began with, whatever `port tune` finds later."""
-    tuning = tuning_of(device)
-    current = tuning.choices
-    try:
-        tuning.choices = tiles
-        yield
-    finally:
-        tuning.choices = current
-
-
 def described(networks: Networks, start: Start, settings: Settings, seed: int, prompt: str) -> Description:
     """A world before its first chunk."""
     return Description(
         checkpoint=networks.checkpoint.name,
         fingerprint=networks.checkpoint.fingerprint,
         precision=networks.precision,
-        platform=_platform(networks.device),
-        tiles=dict(tuning_of(networks.device).choices),
+        platform=platform_of(networks.device),
+        tiles=tiles_of(networks.device),
         settings=settings,
         height=start.height,
         width=start.width,
@@ -160,12 +199,13 @@ def described(networks: Networks, start: Start, settings: Settings, seed: int, p
         prompt=prompt,
         frame=0,
         pitch=0.0,
+        decoder=decoder_used(networks.checkpoint),
     )
 
 
 def adopted(saved: Description, networks: Networks, path: Path) -> Description:
     """A saved world as it goes on with these networks, if it can."""
-    checkpoint, platform = networks.checkpoint, _platform(networks.device)
+    checkpoint, platform = networks.checkpoint, platform_of(networks.device)
     if saved.fingerprint != checkpoint.fingerprint:
         raise CheckpointError(
             f"{path} was saved with the checkpoint {saved.checkpoint} ({saved.fingerprint[:8]}), and this is "
@@ -176,21 +216,8 @@ def adopted(saved: Description, networks: Networks, path: Path) -> Description:
             f"{path} was saved in {saved.precision}, and this world runs in {networks.precision}. "
             f"Resume it with precision={saved.precision!r}, on a device that has it."
         )
+    adopt_decoder(checkpoint, saved.decoder, path)
     if saved.platform == platform:
         return saved
     logger.warning("%s was saved by %s, and this is %s: rounding may differ.", path, saved.platform, platform)
-    return replace(saved, platform=platform, tiles=dict(tuning_of(networks.device).choices))
-
-
-def _platform(device: Device) -> str:
-    """All that must be the same, with the inputs and the tiles, for the bytes to be."""
-    try:
-        release = importlib.metadata.version("worldport")
-    except importlib.metadata.PackageNotFoundError:
-        release = "(not installed)"
-    adapter = device.adapter
-    return f"worldport {release} on {adapter.name} ({adapter.driver}, {adapter.runtime}, {device.kernels} kernels)"
-
-
-def user_path(path: str | Path) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own fails on a name such as ~draft.world
+    return replace(saved, platform=platform, tiles=tiles_of(networks.device))

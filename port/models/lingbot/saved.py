@@ -1,26 +1,33 @@
-"""The file of a saved live world: safetensors, with a description in its metadata (docs/live.md)."""
+"""The file of a saved live world: safetensors, with a description in its metadata (docs/formats.md)."""
 
 import json
-import math
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, FiniteFloat, StrictInt, TypeAdapter
 
-from port.config import Settings
 from port.errors import InputError
-from port.files import TensorWriter, read_metadata, read_tensors
-from port.models.lingbot.inputs.clip import MAX_AREA, TOKEN_PIXELS, check_settings
+from port.io import TensorWriter, read_metadata, read_tensors
+from port.io.checksums import bytes_of
+from port.models.lingbot.config import Settings
+from port.models.lingbot.decoders import DecoderUsed
+from port.models.lingbot.inputs.actions import orientation
+from port.models.lingbot.inputs.clip import MAX_AREA, TOKEN_PIXELS, check_endless
 
 FORMAT = "worldport-live"
-VERSION = 1
+VERSION = 2
+_READABLE = ("1", "2")  # version 1 has no pose, and no mean of an 8-bit cache's keys
 
 _CHECKSUM = "checksum"
 _TENSOR_ENTRIES_BYTES = 1 << 15  # room in the header for 300 tensors; the 14B model has under 200
 _LAST_FRAME = 2**53  # positions are exact in float64 up to here
+
+_Side = Annotated[StrictInt, Field(gt=0, multiple_of=TOKEN_PIXELS)]
+_Four = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
 
 
 @dataclass(frozen=True)
@@ -33,13 +40,15 @@ class Description:
     platform: str  # the release, adapter, driver, runtime and kernels that the tiles were chosen for
     tiles: dict[str, str]
     settings: Settings
-    height: int
-    width: int
-    intrinsics: list[float]  # in pixels of the video
-    seed: int
+    height: _Side
+    width: _Side
+    intrinsics: _Four  # in pixels of the video
+    seed: Annotated[StrictInt, Field(ge=0)]
     prompt: str
-    frame: int  # latent frames made
-    pitch: float  # degrees above the horizon
+    frame: Annotated[StrictInt, Field(ge=0, lt=_LAST_FRAME)]  # latent frames made
+    pitch: Annotated[FiniteFloat, Field(ge=-90, le=90)]  # degrees above the horizon
+    pose: Annotated[list[_Four], Field(min_length=4, max_length=4)] | None = None  # the last frame's, if there is one
+    decoder: DecoderUsed | None = None  # None is the Wan VAE's
 
 
 def write_saved(path: Path, description: Description, tensors: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -64,17 +73,17 @@ def read_saved(path: Path) -> tuple[Description, Mapping[str, np.ndarray]]:
     metadata = read_metadata(path)
     if metadata.get("format") != FORMAT:
         raise InputError(f"{path} is not a saved world. Give a file from `Live.save`.")
-    if (version := metadata.get("version")) != str(VERSION):
+    if (version := metadata.get("version")) not in _READABLE:
         raise InputError(
-            f"{path} has format version {version}, and this worldport reads version {VERSION}. Upgrade worldport."
+            f"{path} has format version {version}, and this worldport reads up to {VERSION}. Upgrade worldport."
         )
     text, tensors = metadata.get("description", ""), dict(read_tensors(path))
     stored = tensors.pop(_CHECKSUM, np.empty(0)).tolist()
     if stored != [zlib.crc32(text.encode()) + sum(_crc(name, tensor) for name, tensor in tensors.items())]:
         raise damaged(path, "its checksum does not match")
     try:
-        return _description(json.loads(text)), tensors
-    except (ValueError, TypeError, KeyError, RecursionError, InputError) as error:
+        return _description(text), tensors
+    except (ValueError, RecursionError, InputError) as error:
         raise damaged(path, "its description is invalid") from error
 
 
@@ -93,29 +102,17 @@ def _check_replaceable(path: Path) -> None:
         raise InputError(f"Will not replace {path}: it is not a saved world. Choose another name, or remove it.")
 
 
-def _crc(name: str, tensor: np.ndarray) -> int:
-    label = f"{name} {tensor.dtype.name} {list(tensor.shape)}".encode()
-    return zlib.crc32(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data, zlib.crc32(label))
-
-
-def _description(values: Any) -> Description:
-    given = values["settings"]
-    settings = Settings(**given | {"timestep_indices": tuple(given["timestep_indices"])})
-    check_settings(settings)
-    saved = Description(**values | {"settings": settings})
-    texts = saved.checkpoint, saved.fingerprint, saved.precision, saved.platform, saved.prompt
-    valid = (
-        all(isinstance(text, str) for text in texts)
-        and isinstance(saved.tiles, dict)
-        and all(type(count) is int and count >= 0 for count in (saved.height, saved.width, saved.seed, saved.frame))
-        and 0 < saved.height * saved.width <= MAX_AREA
-        and saved.height % TOKEN_PIXELS == saved.width % TOKEN_PIXELS == saved.frame % settings.chunk_size == 0
-        and saved.frame < _LAST_FRAME
-        and settings.window > 0
-        and len(saved.intrinsics) == 4
-        and all(map(math.isfinite, saved.intrinsics))
-        and abs(saved.pitch) <= 90
-    )
-    if not valid:
+def _description(text: str) -> Description:
+    saved = TypeAdapter(Description).validate_python(json.loads(text))  # pydantic's parser refuses a lone surrogate
+    check_endless(saved.settings)
+    if saved.height * saved.width > MAX_AREA or saved.frame % saved.settings.chunk_size:
         raise ValueError(saved)
+    if saved.frame and saved.pose is None:  # the poses of such a world count from where it was saved
+        return replace(saved, pose=orientation(0, saved.pitch).tolist())
     return saved
+
+
+def _crc(name: str, array: np.ndarray) -> int:
+    """Of a name, type, shape and values. It is part of the format; all other files use SHA-256."""
+    label = f"{name} {array.dtype.name} {list(array.shape)}".encode()
+    return zlib.crc32(bytes_of(array).data, zlib.crc32(label))

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from port.config import TEXT_ROWS, Settings
 from port.gpu import Array, Tensor
 from port.gpu.tensor import NUMPY
 from port.models.lingbot.condition import condition_shape
+from port.models.lingbot.config import TEXT_ROWS, Settings
+from port.models.lingbot.loaded import Networks
 from port.models.lingbot.networks.cache import KVCache
-from port.models.simulation import Encoded, Networks, Simulation, Start
+from port.models.lingbot.simulation import Encoded, Simulation, Start
 
 
 class StateError(Exception):
@@ -18,6 +19,7 @@ class StateError(Exception):
 
 def state_of(simulation: Simulation) -> Iterator[tuple[str, Array]]:
     """Each array is read from the device when it is asked for."""
+    simulation.finish_encoding()
     yield "text", simulation.text.encoded
     yield "condition", simulation.condition.frames.numpy()
     for name, tensor, rows in _memory(simulation):
@@ -45,6 +47,8 @@ def restored(
     simulation.frame = frame
     for name, tensor, rows in _memory(simulation):
         whole = np.zeros(tensor.shape, NUMPY[tensor.dtype])
+        if name.endswith(".k_mean"):  # format 1 has none, and its keys were kept whole
+            left.setdefault(name, whole)
         whole[:rows] = take(name, (rows, *tensor.shape[1:]), whole.dtype)
         device.write(tensor, whole)
     if bool(left) != bool(frame):
@@ -54,7 +58,7 @@ def restored(
             raise StateError(f"{name} is not a layer's carried frames")
         path = name.removeprefix("decoder.")
         simulation.stream.frames[path] = []
-        for carried in frames:  # at int8 they are f16 or f32, by the device that saved them
+        for carried in frames:  # a quantised world's are f16 or f32, by the device that saved them
             simulation.stream.push(path, device.upload(carried.astype(NUMPY[networks.dtype])))
     device.trim()
     return simulation

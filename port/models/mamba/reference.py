@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
-from port.config import SsmConfig
+from port.models.mamba.config import SsmConfig
 from port.reference.layers import Linear
+from port.reference.library import selective_scan
 
 _NORM_EPS = 1e-5
 
@@ -17,21 +19,6 @@ class MixerState(NamedTuple):
 
     conv: Tensor  # [sequences, taps - 1, channels]: the last inputs of the convolution, oldest first
     scan: Tensor  # [sequences, heads, head width, states]
-
-
-def selective_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """state ← state·exp(δA) + B·(xδ) and y = state·C, with δ = softplus(dt). Returns y and the last state.
-
-    x: [sequences, tokens, heads, width]; dt: [sequences, tokens, heads]; a: [heads, states] or [heads, 1];
-    b, c: [sequences, tokens, groups, states]; state: [sequences, heads, width, states].
-    """
-    delta = functional.softplus(dt)[..., None, None]
-    b, c = (shared.repeat_interleave(x.shape[2] // shared.shape[2], dim=2)[..., None, :] for shared in (b, c))
-    outputs = []
-    for t in range(x.shape[1]):
-        state = state * torch.exp(delta[:, t] * a[:, None, :]) + b[:, t] * (x[:, t, ..., None] * delta[:, t])
-        outputs.append((state * c[:, t]).sum(-1))
-    return torch.stack(outputs, dim=1), state
 
 
 class CausalConv1d(nn.Module):
@@ -127,3 +114,16 @@ class Mamba2Mixer(nn.Module):
         y, scan = selective_scan(x, dt + self.dt_bias, -self.A_log.exp()[:, None], b, c, state.scan)
         y = (y + self.D[:, None] * x).flatten(-2)
         return self.out_proj(self.norm(y, gate)), MixerState(conv, scan)
+
+
+def mixer(x: Tensor, conv: Tensor, scan: Tensor, groups: int | None, **weights: Tensor) -> dict[str, Tensor]:
+    """Mamba-2 with that many groups, or else Mamba-1, from the states `conv` and `scan`."""
+    dim, taps, (_, heads, width, states) = x.shape[-1], conv.shape[1] + 1, scan.shape
+    expand = heads * width // dim
+    module: nn.Module = (
+        Mamba2Mixer(dim, SsmConfig(states, groups, width, taps, expand))
+        if groups
+        else Mamba1Mixer(dim, states, taps, expand, dt_rank=weights["dt_proj.weight"].shape[1])
+    )
+    y, after = functional_call(module, weights, (x, MixerState(conv, scan)), strict=True)
+    return {"y": y, "conv": after.conv, "scan": after.scan}

@@ -1,0 +1,1 @@
+"""The T5 and umT5 text encoders."""

@@ -8,21 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from port.config import TextConfig
 from port.gpu import Array, Tensor
+from port.models.t5.config import TextConfig
 from port.nn.layers import Linear, RmsNorm
 from port.nn.loader import Loader
 from port.ops.attention import attention, position_bias
 from port.ops.elementwise import multiply
 
 
-def _in_f32(w: Loader) -> Loader:
-    return replace(w, dtype="f32", keep_source_type=True)
-
-
 class TextBlock:
     def __init__(self, w: Loader, config: TextConfig) -> None:
-        w = _in_f32(w)
+        w = w.in_f32()
         self.watch, self.heads = w.watch, config.heads
         self.norm1, self.norm2 = RmsNorm(w.at("norm1")), RmsNorm(w.at("norm2"))
         self.q, self.k, self.v, self.o = (Linear(w.at("attn"), name) for name in "qkvo")

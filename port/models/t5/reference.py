@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from port.config import TextConfig
+from port.models.t5.config import TextConfig
 from port.reference.layers import Attend, Linear, RMSNorm
 
 _BUCKET_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91)

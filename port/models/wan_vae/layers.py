@@ -15,6 +15,10 @@ from port.ops.split import pieces
 
 _SCORES_BYTES = 1 << 26  # of the attention scores held at once
 
+# On the host, each is moved three times for every video frame.
+DECODER_FRAMES = Kind("the VAE decoder's carried frames", cost=24)
+ENCODER_FRAMES = Kind("the VAE encoder's carried frames", cost=24, start_only=True)
+
 
 @dataclass
 class Stream:
@@ -22,7 +26,7 @@ class Stream:
 
     frames: dict[str, list[Tensor]] = field(default_factory=dict)
     placement: Placement = field(default_factory=Placement)
-    kind: Kind = Kind.DECODER_FRAMES
+    kind: Kind = DECODER_FRAMES
 
     def push(self, path: str, x: Tensor) -> list[Tensor]:
         """The layer's last three inputs, or all of them if fewer, now that x has come."""
@@ -46,12 +50,12 @@ class Conv:
 
     def __init__(self, w: Loader, *, upsample: bool = False, outputs: slice = slice(None)) -> None:
         weight = w.array("weight")[outputs]
-        self.path = w.path
+        self.path, self.sums = w.path, w.sums_for("weight")
         self.weight = w.operand(pack_weight(weight if weight.ndim == 5 else weight[:, :, None], upsample))
         self.bias = w.device.upload(padded(w.array("bias")[outputs]))
 
     def __call__(self, frames: list[Tensor], stride: int = 1, residual: Tensor | None = None) -> Tensor:
-        return conv3d(frames, self.weight, self.bias, stride=stride, residual=residual)
+        return conv3d(frames, self.weight, self.bias, stride=stride, residual=residual, sums=self.sums)
 
     def causal(self, x: Tensor, stream: Stream, residual: Tensor | None = None) -> Tensor:
         return self(stream.push(self.path, x), residual=residual)

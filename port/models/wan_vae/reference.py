@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from port.config import LATENT_CHANNELS, VaeConfig
+from port.models.wan_vae.config import LATENT_CHANNELS, VaeConfig
 from port.reference.layers import Attend
 
 Stream = dict[nn.Module, Tensor]
@@ -173,8 +173,13 @@ class Vae(nn.Module):
 
     def decode(self, latents: Tensor, stream: Stream) -> Iterator[Tensor]:
         """The pixels of each latent frame in turn, unclamped: one video frame for a clip's first, then four each."""
-        for z in torch.split(latents * _by_channel(_STD, latents) + _by_channel(_MEAN, latents), 1, dim=1):
+        for z in torch.split(denormalized(latents), 1, dim=1):
             yield self.decoder(self.conv2(z), stream)
+
+
+def denormalized(latents: Tensor) -> Tensor:
+    """The DiT's latents [16, F, h, w] as the VAE's own."""
+    return latents * _by_channel(_STD, latents) + _by_channel(_MEAN, latents)
 
 
 def _level(inputs: int, outputs: int, count: int) -> list[Res]:

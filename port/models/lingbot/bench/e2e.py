@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import itertools
 import math
 import statistics
 import time
@@ -12,15 +13,20 @@ from typing import Any
 import numpy as np
 
 from port.bench.pytorch import run_in_pytorch
-from port.checkpoint import Checkpoint
-from port.config import Precision, Settings
+from port.checkpoint.threads import in_parallel
 from port.errors import DeviceError
 from port.gpu import Device, Timing
-from port.inputs.camera import CameraPath
+from port.models.lingbot.checkpoint import Checkpoint
 from port.models.lingbot.checkpoint.example import PROMPT
 from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
-from port.models.lingbot.inputs.clip import check_settings
+from port.models.lingbot.config import Settings
+from port.models.lingbot.decoders import TINY, WAN, with_decoder
+from port.models.lingbot.inputs.camera import CameraPath
+from port.models.lingbot.inputs.clip import check_settings, video_frames
 from port.models.lingbot.world import Chunk, World
+from port.models.taehv.checkpoint import TinyWeights, seeded_weights
+from port.models.taehv.config import TaehvConfig, Variant
+from port.numerics import Precision
 
 Report = dict[str, Any]
 
@@ -42,12 +48,28 @@ def preset_checkpoint(preset: str, small_text_encoder: bool) -> Checkpoint:
     return dataclasses.replace(small, name=f"{checkpoint.name} with a small text encoder", defaults=checkpoint.defaults)
 
 
+def drawn(checkpoint: Checkpoint) -> Checkpoint:
+    """With the weights of its DiT and VAE in memory, for several runs. A preset draws them anew at each use."""
+    dit, vae = (
+        dict(zip(weights, in_parallel(weights.__getitem__, list(weights)), strict=True))
+        for weights in (checkpoint.dit, checkpoint.vae)
+    )
+    return dataclasses.replace(checkpoint, dit=dit, vae=vae)
+
+
+def with_any_decoder(checkpoint: Checkpoint, source: str | None, kind: Variant | None) -> Checkpoint:
+    """Seeded weights stand in for a tiny decoder that the checkpoint does not store. Both kinds take the same time."""
+    if source == TINY and TINY not in checkpoint.extras:
+        return with_decoder(checkpoint, TinyWeights("seeded", seeded_weights(TaehvConfig()), kind or "taehv"))
+    return with_decoder(checkpoint, source, kind or (None if source in (None, WAN) else "taehv"))
+
+
 def timed_chunks(chunks: int, settings: Settings) -> range:
-    """From chunk 8 on; in a shorter run those that begin with a full cache, or else the last."""
+    """From chunk 8 on, if the run is that long. With a window, only those that begin with a full cache, or the last."""
+    full = math.ceil(settings.window / settings.chunk_size) if settings.window > 0 else None
     if chunks > _FIRST_TIMED:
-        return range(_FIRST_TIMED, chunks)
-    full = math.ceil(settings.window / settings.chunk_size) if settings.window > 0 else chunks
-    return range(min(full, chunks - 1), chunks)
+        return range(min(max(_FIRST_TIMED, full or 0), chunks - 1), chunks)
+    return range(min(full or chunks, chunks - 1), chunks)
 
 
 def time_pipeline(
@@ -59,31 +81,33 @@ def time_pipeline(
     on_chunk: Callable[[], None] = lambda: None,
     memory: int | None = None,
 ) -> Report:
-    """Run `chunks` chunks and profile one more. Our buffers are given back to the driver afterwards."""
+    """Time `chunks` chunks, then run them again to profile the same ones. Our buffers are then given back."""
     check_settings(settings)
+    device.memory.peak = device.memory.held  # of this run, whatever ran before
     report = _measure(
         World(checkpoint, device=device, precision=precision, memory=memory), device, settings, chunks, on_chunk
     )
-    report["memory_budget_bytes"] = memory
+    report["memory_budget_bytes"] = device.memory.budget
     gc.collect()
     device.trim()
+    report["decoder"] = TINY if checkpoint.decoder else WAN
     return {"checkpoint": checkpoint.name, **report, **dict.fromkeys(TORCH_KEYS.values()), "torch": {}}
 
 
 def _measure(world: World, device: Device, settings: Settings, chunks: int, on_chunk: Callable[[], None]) -> Report:
-    # A clip's last chunk has no clean pass, so this one goes on for a chunk beyond the profiled one.
-    settings = dataclasses.replace(settings, frames=4 * settings.chunk_size * (chunks + 2) - 3)
+    # A clip's last chunk has no clean pass, so this one goes on for a chunk beyond the timed ones.
+    settings = dataclasses.replace(settings, frames=video_frames(settings.chunk_size * (chunks + 1)))
     picture = np.random.default_rng(0).integers(0, 256, _PICTURE, np.uint8)
-    camera = _forward_walk(settings.frames)
+    camera, timed = _forward_walk(settings.frames), timed_chunks(chunks, settings)
     arrivals = [time.perf_counter()]
     rollout = world.rollout(picture, _LONG_PROMPT, camera, settings)
-    stream = iter(rollout)
-    for _ in range(chunks):
-        next(stream)
+    for _ in itertools.islice(rollout, chunks):
         arrivals.append(time.perf_counter())
         on_chunk()
-    seconds, timed = np.diff(arrivals).tolist(), timed_chunks(chunks, settings)
-    profile = _profile(device, stream)
+    seconds, peak = np.diff(arrivals).tolist(), device.memory.peak
+    gc.collect()  # the first run's caches go before the second's come
+    profiles = sorted(_profiles(device, iter(rollout), timed, on_chunk), key=_total_seconds)
+    profile = profiles[len(profiles) // 2] if profiles else []
     return {
         "width": rollout.clip.width,
         "height": rollout.clip.height,
@@ -92,8 +116,8 @@ def _measure(world: World, device: Device, settings: Settings, chunks: int, on_c
         "timed_chunks": list(timed),
         "chunk_seconds": seconds,
         "first_frame_seconds": seconds[0],
-        "peak_gpu_bytes": device.memory.peak,
-        "kernel_seconds": sum(row["seconds"] for row in profile) if profile else None,
+        "peak_gpu_bytes": peak,
+        "kernel_seconds": _total_seconds(profile) or None,
         "profile": profile,
     }
 
@@ -104,18 +128,29 @@ def _forward_walk(frames: int) -> CameraPath:
     return CameraPath(poses, np.array([480.0, 480.0, 416.0, 240.0]))
 
 
-def _profile(device: Device, stream: Iterator[Chunk]) -> list[Report]:
-    """The next chunk by kernel; nothing on a device without timestamps."""
-    started = False
+def _profiles(
+    device: Device, stream: Iterator[Chunk], timed: range, on_chunk: Callable[[], None]
+) -> list[list[Report]]:
+    """Each timed chunk by kernel, if the device has timestamps. They slow a chunk, so this is a run of its own."""
     try:
-        with device.profile() as timings:
-            started = True
-            next(stream)
+        with device.profile():
+            pass
     except DeviceError:
-        if started:
-            raise
         return []
-    return by_kernel(timings)
+    profiles = []
+    for index in range(timed.stop):
+        if index in timed:
+            with device.profile() as timings:
+                next(stream)
+            profiles.append(by_kernel(timings))
+        else:
+            next(stream)
+        on_chunk()
+    return profiles
+
+
+def _total_seconds(profile: Sequence[Report]) -> float:
+    return float(sum(row["seconds"] for row in profile))
 
 
 def by_kernel(timings: Iterable[Timing]) -> list[Report]:
@@ -143,6 +178,7 @@ def add_pytorch(report: Report, checkpoint: Checkpoint, rows: Sequence[str], tor
         "settings": Settings(**report["settings"]),
         "size": (report["height"], report["width"]),
         "index": statistics.median_low(report["timed_chunks"]),
+        "tiny": report["decoder"] == TINY,
     }
     tasks = [("port.models.lingbot.reference.baselines_e2e:time_chunk", {"row": row, **work}) for row in rows]
     for row, answer in zip(rows, run_in_pytorch(tasks, torch_device), strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 
 from port.checkpoint.threads import in_parallel
 from port.checkpoint.weights import Shape
-from port.config import ModelConfig
+from port.models.lingbot.config import ModelConfig
 
 _PIECE = 1 << 24  # values that share a generator; pieces are drawn in parallel
 _STEP = 1 << 18  # values drawn at once, few enough to stay in the processor's cache

@@ -1,5 +1,6 @@
 """The tokenizer, picture, prompt and camera path that come with synthetic weights. All are made by formula."""
 
+import json
 import string
 from pathlib import Path
 
@@ -17,19 +18,34 @@ _WIDTH, _HEIGHT, _POSES = 832, 480, 161
 
 
 def write_tokenizer(path: Path, vocab: int) -> None:
-    """A Unigram tokenizer of at most `vocab` pieces, with umT5's special ids and conventions."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    """A Unigram tokenizer of at most `vocab` pieces, with umT5's special ids and conventions.
 
+    The JSON is spelled out because versions 0.x and 1.x of the tokenizers library build one differently.
+    """
     pieces = [(piece, 0.0) for piece in _SPECIAL]
     pieces += [(piece, -7.0) for piece in "▁" + string.ascii_letters + string.digits + string.punctuation]
     pieces += [("▁" + word, -5.0) for word in _WORDS.split()]
     pieces += [(piece, -6.0) for piece in _FRAGMENTS.split()]
-    tokenizer = Tokenizer(models.Unigram(pieces[:vocab], unk_id=_SPECIAL.index("<unk>")))
-    tokenizer.add_special_tokens(_SPECIAL)
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
-    tokenizer.decoder = decoders.Metaspace()
-    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
-    tokenizer.save(str(path))
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    first, second = {"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}
+    document = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [{"id": index, "content": token, **flags} for index, token in enumerate(_SPECIAL)],
+        "normalizer": None,
+        "pre_tokenizer": metaspace,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [first, {"SpecialToken": {"id": "</s>", "type_id": 0}}],
+            "pair": [first, second],
+            "special_tokens": {"</s>": {"id": "</s>", "ids": [1], "tokens": ["</s>"]}},
+        },
+        "decoder": metaspace,
+        "model": {"type": "Unigram", "unk_id": 3, "vocab": pieces[:vocab], "byte_fallback": False},
+    }
+    path.write_bytes(json.dumps(document, indent=2, ensure_ascii=False).encode())
 
 
 def write_example(folder: Path) -> None:

@@ -5,17 +5,20 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+from port.checkpoint.disk import Need, require_space
 from port.checkpoint.pth import write_pth
-from port.checkpoint.shapes import INPUT_CHANNELS, TIME_FEATURES
-from port.checkpoint.shards import Progress, cut, require_space, write_shards
-from port.checkpoint.tensor_files import read_files
-from port.checkpoint.weights import Checkpoint, Entries, entries_of, size_of
-from port.config import LATENT_CHANNELS, TEXT_ROWS, DiTConfig
-from port.files import replacing_folder
-from port.models.lingbot.checkpoint.layout import INDEX, UPSTREAM_NAMES
+from port.checkpoint.shards import Progress, cut, write_shards
+from port.checkpoint.tensor_files import INDEX, read_files
+from port.checkpoint.weights import Entries, entries_of, size_of
+from port.io import replacing_folder
+from port.io.ownership import SYNTHETIC
+from port.io.scratch import files_in
+from port.models.lingbot.checkpoint import Checkpoint
+from port.models.lingbot.checkpoint.dit import INPUT_CHANNELS, TIME_FEATURES
+from port.models.lingbot.checkpoint.layout import UPSTREAM_NAMES
 from port.models.lingbot.checkpoint.synth import PRESETS
-
-MARKER = "synth.json"  # only a folder with this file is ever replaced, so a real download cannot be
+from port.models.lingbot.config import TEXT_ROWS, DiTConfig
+from port.models.wan_vae.config import LATENT_CHANNELS
 
 _DIT = "transformers"
 _SHARD_BYTES = 10**10
@@ -26,8 +29,9 @@ _SPECIAL_TOKENS = {"pad_token": "<pad>", "eos_token": "</s>", "bos_token": "<s>"
 def save_upstream(checkpoint: Checkpoint, output: Path, progress: Progress | None = None) -> None:
     """The 1.3B DiT is laid out like its release: six shards and no config.json. Others are like the 14B release."""
     parts = {part: entries_of(weights, checkpoint.name) for part, weights in checkpoint.parts.items()}
-    with replacing_folder(output, MARKER) as folder:
-        require_space(folder, sum(map(size_of, parts.values())) + size_of(parts["text"]))
+    with replacing_folder(output, SYNTHETIC) as folder:
+        size = sum(map(size_of, parts.values())) + size_of(parts["text"])  # the text encoder is written twice
+        require_space([Need("the checkpoint", output, size)])
         (folder / _DIT).mkdir()
         dit = _lay_out_dit(checkpoint.config.dit, parts["dit"], folder / _DIT)
         staged = {part: cut(parts[part], part) for part in ("text", "vae")}
@@ -41,7 +45,8 @@ def save_upstream(checkpoint: Checkpoint, output: Path, progress: Progress | Non
             tokenizer.with_name("tokenizer_config.json"),
             {"tokenizer_class": "PreTrainedTokenizerFast", **_SPECIAL_TOKENS},
         )
-        _write_json(folder / MARKER, {"name": checkpoint.name, "trained": False})
+        manifest = {"format": SYNTHETIC.format, "name": checkpoint.name, "trained": False, "files": files_in(folder)}
+        _write_json(folder / SYNTHETIC.manifest, manifest)
 
 
 def _lay_out_dit(config: DiTConfig, entries: Entries, folder: Path) -> dict[str, Entries]:

@@ -6,18 +6,24 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from port.checkpoint.cache import cached, key_of
-from port.checkpoint.shapes import model_shapes
-from port.checkpoint.weights import DTYPES, Checkpoint, Entry, LazyWeights, published_defaults
-from port.config import DiTConfig, ModelConfig, Settings, SsmConfig, TextConfig, VaeConfig
+from port.checkpoint.cache import cached
+from port.checkpoint.weights import Entry, LazyWeights
+from port.dtypes import DTYPES
+from port.io.checksums import key_of
+from port.models.lingbot.checkpoint import Checkpoint
 from port.models.lingbot.checkpoint.draws import draw
 from port.models.lingbot.checkpoint.example import write_example, write_tokenizer
+from port.models.lingbot.checkpoint.model import COMPONENTS, published_defaults
+from port.models.lingbot.config import DiTConfig, ModelConfig, Settings
+from port.models.mamba.config import SsmConfig
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 
 RECIPE = 1  # raise it when the weights, tokenizer or example change, so that cached copies are made again
 
 _UMT5_XXL = TextConfig(vocab=256384, dim=4096, heads=64, head_dim=64, ffn_dim=10240, layers=24)
 _TINY_SSM = SsmConfig(state=16, groups=2, head_dim=64, conv=4, expand=2)
-_TINY_DEFAULTS = Settings(max_area=4200, frames=29, chunk_size=2, window=5, sink=1)
+_TINY_DEFAULTS = Settings(max_area=4200, frames=29, chunk_size=2, window=5, sink=1).over(Settings())
 
 PRESETS: dict[str, ModelConfig] = {
     "tiny": ModelConfig(
@@ -43,10 +49,10 @@ def synthesize(config: ModelConfig, seed: int = 0, dtype: npt.DTypeLike = np.flo
         part: LazyWeights(
             {
                 tensor: Entry(shape, dtypes[part], partial(draw, config, part, tensor, shape, dtypes[part], seed), name)
-                for tensor, shape in shapes.items()
+                for tensor, shape in COMPONENTS[part].shapes(getattr(config, part)).items()
             }
         )
-        for part, shapes in model_shapes(config).items()
+        for part in dtypes
     }
     vocab = config.text.vocab
     extras = cached(f"synth-{RECIPE}-{vocab}", key_of(RECIPE), partial(_write_extras, vocab), _find_extras)

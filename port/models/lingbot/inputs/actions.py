@@ -4,6 +4,7 @@ Action `n` takes the camera from video frame `n` to `n + 1`, so four of them mak
 """
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -62,6 +63,12 @@ def parse_actions(text: str) -> list[Keys]:
     if not actions:
         raise InputError(f"There are no actions. Write them like {_EXAMPLE}.")
     return actions
+
+
+def format_actions(actions: Sequence[Keys]) -> str:
+    """The text that `parse_actions` reads as these."""
+    runs = ((sorted(keys, key=KEYS.index), len(list(run))) for keys, run in itertools.groupby(actions))
+    return ",".join(f"{''.join(keys) or 'none'}-{count}" for keys, count in runs)
 
 
 def read_actions(actions: Actions) -> list[Keys]:

@@ -2,11 +2,14 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import get_args
 
-from port.config import Settings
+import numpy as np
+
 from port.errors import InputError
+from port.models.lingbot.config import CleanPass, Settings
 
 FRAMES_PER_LATENT = 4
 MAX_AREA = 3840 * 2160
@@ -31,7 +34,7 @@ class Clip:
 
     @property
     def frames(self) -> int:
-        return _video_frames(self.latent_frames)
+        return video_frames(self.latent_frames)
 
     @property
     def latent_size(self) -> tuple[int, int]:
@@ -45,20 +48,35 @@ class Clip:
 
 
 def plan_clip(image_height: int, image_width: int, n_poses: int, settings: Settings) -> Clip:
-    """The clip that these inputs give. Logs a note if it is shorter than `settings.frames`."""
+    """The clip that these inputs give."""
     check_settings(settings)
     height, width = _frame_size(image_height, image_width, settings.max_area)
     available = (min(settings.frames, n_poses) - 1) // FRAMES_PER_LATENT + 1
-    clip = Clip(height, width, _video_frames(available), available - available % settings.chunk_size)
+    clip = Clip(height, width, video_frames(available), available - available % settings.chunk_size)
     _check_length(clip, n_poses, settings)
     return clip
+
+
+def plan_chunk(picture: np.ndarray, settings: Settings) -> Clip:
+    """The first chunk alone, which tells the size of a world without end."""
+    frames = frames_for(0, settings)
+    return plan_clip(picture.shape[0], picture.shape[1], frames, replace(settings, frames=frames))
+
+
+def note_cut(clip: Clip, n_poses: int, settings: Settings) -> None:
+    """Say why a clip is shorter than `settings.frames`, if it is."""
+    reasons = [f"the camera path has {n_poses} poses"] if n_poses < settings.frames else []
+    if clip.frames < min(settings.frames, n_poses):
+        reasons.append(f"a clip is whole chunks of {FRAMES_PER_LATENT * settings.chunk_size} frames, less 3")
+    if reasons:
+        logger.info("The video is cut from %d to %d frames: %s.", settings.frames, clip.frames, ", and ".join(reasons))
 
 
 def frames_for(actions: int, settings: Settings) -> int:
     """The length of a video of this many actions: one frame more, rounded up to whole chunks."""
     check_settings(settings)
     chunks = math.ceil((actions / FRAMES_PER_LATENT + 1) / settings.chunk_size)
-    return min(_video_frames(chunks * settings.chunk_size), MAX_FRAMES)
+    return min(video_frames(chunks * settings.chunk_size), MAX_FRAMES)
 
 
 def check_settings(settings: Settings) -> None:
@@ -76,10 +94,22 @@ def check_settings(settings: Settings) -> None:
         )
     if not (isinstance(settings.shift, Real) and 0 < settings.shift <= MAX_SHIFT):
         raise InputError(f"--shift is {settings.shift!r}. Give a number above 0, up to {MAX_SHIFT}.")
+    if settings.clean_pass not in get_args(CleanPass):
+        raise InputError(f"--clean-pass is {settings.clean_pass!r}. Give all or newest.")
     if not settings.timestep_indices:
         raise InputError("There are no timestep indices. Give at least one.")
     for index in settings.timestep_indices:
         _check_whole("A timestep index", index, 0, _TIMESTEPS - 1)
+
+
+def check_endless(settings: Settings) -> None:
+    """`check_settings` for a live world."""
+    check_settings(settings)
+    if settings.window < 0:
+        raise InputError(
+            "A live world has no end, so it needs a window: at -1 its memory would grow without limit. "
+            f"Give a --window of {settings.sink + settings.chunk_size} latent frames or more."
+        )
 
 
 def _check_whole(name: str, value: object, lowest: int, highest: int) -> None:
@@ -101,19 +131,14 @@ def _frame_size(image_height: int, image_width: int, max_area: int) -> tuple[int
 
 
 def _check_length(clip: Clip, n_poses: int, settings: Settings) -> None:
-    path_is_short = n_poses < settings.frames
     if clip.latent_frames < 1:
+        path_is_short = n_poses < settings.frames
         cause = f"the camera path has {n_poses} poses" if path_is_short else f"--frames is {settings.frames}"
         raise InputError(
-            f"One chunk of {settings.chunk_size} needs {_video_frames(settings.chunk_size)} frames, but {cause}. "
+            f"One chunk of {settings.chunk_size} needs {video_frames(settings.chunk_size)} frames, but {cause}. "
             "Give more, or lower --chunk-size."
         )
-    if clip.frames < settings.frames:
-        reasons = [f"the camera path has {n_poses} poses"] if path_is_short else []
-        if clip.frames < min(settings.frames, n_poses):
-            reasons.append(f"a clip is whole chunks of {FRAMES_PER_LATENT * settings.chunk_size} frames, less 3")
-        logger.info("The video is cut from %d to %d frames: %s.", settings.frames, clip.frames, ", and ".join(reasons))
 
 
-def _video_frames(latent_frames: int) -> int:
+def video_frames(latent_frames: int) -> int:
     return FRAMES_PER_LATENT * (latent_frames - 1) + 1

@@ -1,13 +1,16 @@
 """From a camera path to one move a latent frame (docs/model.md, section 5, steps 1 to 4)."""
 
+import itertools
+
 import numpy as np
 import numpy.typing as npt
 
 from port.errors import InputError
-from port.inputs.camera import REFERENCE_HEIGHT, REFERENCE_WIDTH, CameraPath
 from port.models.lingbot.inputs.actions import ActionPath, action_poses
+from port.models.lingbot.inputs.camera import CameraPath
 from port.models.lingbot.inputs.camera_files import read_numbers
-from port.models.lingbot.inputs.clip import Clip
+from port.models.lingbot.inputs.clip import FRAMES_PER_LATENT, Clip
+from port.models.lingbot.inputs.lens import REFERENCE_SIZE, Lens
 from port.models.lingbot.inputs.poses import checked_poses, sample_poses
 
 _STILL = 1e-6
@@ -30,10 +33,10 @@ def checked_moves(poses: npt.ArrayLike, count: int) -> np.ndarray:
     return moves.astype(np.float32)
 
 
-def scaled_intrinsics(path: CameraPath | ActionPath, clip: Clip) -> np.ndarray:
+def scaled_intrinsics(camera: CameraPath | ActionPath | Lens, clip: Clip) -> np.ndarray:
     """f32 `fx, fy, cx, cy` in the clip's pixels."""
-    scale = (clip.width / REFERENCE_WIDTH, clip.height / REFERENCE_HEIGHT) * 2
-    return np.asarray(path.intrinsics * scale, dtype=np.float32)
+    scale = np.tile(np.divide((clip.width, clip.height), REFERENCE_SIZE), 2)
+    return np.asarray(camera.intrinsics * scale, dtype=np.float32)
 
 
 def interpolated_poses(path: CameraPath, clip: Clip) -> np.ndarray:
@@ -59,3 +62,14 @@ def relative_poses(path: CameraPath | ActionPath, clip: Clip) -> np.ndarray:
     if longest >= _STILL * max(1, np.linalg.norm(positions, axis=1).max()):
         relative[1:, :3, 3] = steps / longest
     return relative
+
+
+def poses_along(moves: np.ndarray, before: np.ndarray | None) -> np.ndarray:
+    """f64 camera-to-world of each video frame of a chunk. The model is given every fourth, and the rest lie between.
+
+    `before` is the last pose of the chunk before. The first chunk has none, and its first move is the identity.
+    """
+    start = np.eye(4) if before is None else before
+    latent = np.stack(list(itertools.accumulate(moves, np.matmul, initial=start)))
+    frames = np.arange(FRAMES_PER_LATENT if before is None else 1, FRAMES_PER_LATENT * len(moves) + 1)
+    return sample_poses(latent, frames / FRAMES_PER_LATENT)

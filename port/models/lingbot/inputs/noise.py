@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from port.config import LATENT_CHANNELS, Settings
 from port.errors import InputError
-from port.files import read_tensors
+from port.io import read_tensors
+from port.models.lingbot.config import Settings
 from port.models.lingbot.inputs.clip import Clip
+from port.models.wan_vae.config import LATENT_CHANNELS
 
 
 class Noise(Protocol):
@@ -60,7 +61,7 @@ def read_noise(path: str | Path, clip: Clip, settings: Settings) -> Noise:
         if tensors[name].shape != shape:
             raise InputError(
                 f"{path}: {name} is {list(tensors[name].shape)}, but this clip needs {list(shape)}. "
-                "Give the --max-area, --frames and --chunk-size that the noise was drawn for."
+                "Give the --max-area, --frames, --chunk-size and --timestep-indices that the noise was drawn for."
             )
     noise = _StoredNoise(tensors["initial"], tensors["renoise"])
     for index in range(chunks):

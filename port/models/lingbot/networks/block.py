@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 
-from port.config import DiTConfig
 from port.gpu import Tensor
+from port.models.lingbot.config import DiTConfig
 from port.models.lingbot.networks.attention import CrossAttention, SelfAttention, TextKV
 from port.models.lingbot.networks.cache import KVCache
+from port.models.lingbot.networks.quantized import QuantizedSelfAttention
 from port.models.mamba.mixers import Mamba2Mixer, MixerState
 from port.nn.layers import Linear, Mlp
 from port.nn.loader import Loader
 from port.ops.elementwise import add
 from port.ops.linear import linear
-from port.ops.norm import film_layer_norm, layer_norm
-from port.ops.quantize import Quantized
+from port.ops.norm import film_layer_norm, modulated_norm
+from port.ops.quantize import Operand
 from port.ops.rope import Positions
 
 Memory = KVCache | MixerState
@@ -22,18 +23,18 @@ class CameraInjector:
     """A block's `cam_*` layers. They depend on neither the timestep nor x, so they run once a chunk."""
 
     def __init__(self, w: Loader) -> None:
-        self.injector = Mlp(w, "silu", "cam_injector_layer1", "cam_injector_layer2", int8=w.int8)
-        self.scale_shift = Linear(w, "cam_scale_layer", "cam_shift_layer", int8=w.int8)
+        self.injector = Mlp(w, "silu", "cam_injector_layer1", "cam_injector_layer2", quantizable=True)
+        self.scale_shift = Linear(w, "cam_scale_layer", "cam_shift_layer", quantizable=True)
 
     def __call__(self, camera: Tensor) -> Tensor:
         """[L, D] → each token's scale, then shift: [L, 2D]."""
         return self.prepare(camera)()
 
     def prepare(self, camera: Tensor) -> Callable[[], Tensor]:
-        """The same for each pass of a chunk. In int8 only the last product's input is kept, a quarter of the bytes."""
+        """The same for each pass of a chunk. If quantised, only the last product's input is kept: far fewer bytes."""
         last, dtype = self.scale_shift, camera.dtype
         x = last.operand(self.injector(camera, residual=camera))
-        if isinstance(x, Quantized):
+        if not isinstance(x, Tensor):
             return lambda: linear(x, last.weight, last.bias, dtype=dtype)
         film = last(x)
         return lambda: film
@@ -47,11 +48,11 @@ class Block:
         self.modulation = w.vector("modulation").reshape(6, config.dim)
         self.ssm = Mamba2Mixer(w.at("ssm"), config.ssm.groups) if config.ssm and w.has("ssm.A_log") else None
         if self.ssm is None:
-            self.self_attn = SelfAttention(w.at("self_attn"))
+            self.self_attn = (QuantizedSelfAttention if w.numerics.cache == "i8" else SelfAttention)(w.at("self_attn"))
         self.camera = CameraInjector(w)
         self.norm3 = w.vector("norm3.weight"), w.vector("norm3.bias")
         self.cross_attn = CrossAttention(w.at("cross_attn"))
-        self.ffn = Mlp(w.at("ffn"), "gelu", int8=w.int8)
+        self.ffn = Mlp(w.at("ffn"), "gelu", quantizable=True)
 
     def new_memory(self, frame_tokens: int, slots: int, sink: int) -> Memory:
         if self.ssm:
@@ -75,27 +76,31 @@ class Block:
         # x: f32 [L, D]   time: from `modulate`   film: from `camera`   clean: this is the chunk's last pass
         shift1, scale1, gate1, shift2, scale2, gate2 = (time[row] for row in range(6))
 
-        a = layer_norm(x, scale1, shift1, modulate=True, dtype=self.dtype)
+        a = self._norm1(x, scale1, shift1)
         x = self._mix(a, positions, past, clean, gate1, x)
 
-        x, a = film_layer_norm(x, film, *self.norm3, self.dtype)
+        x, a = film_layer_norm(x, film, *self.norm3, self.dtype, self.cross_attn.q.balance)
         x = self.cross_attn(a, text, residual=x)
 
-        a = layer_norm(x, scale2, shift2, modulate=True, dtype=self.dtype)
+        a = modulated_norm(x, scale2, shift2, self.dtype, self.ffn.first.balance)
         return self.watch(self.ffn(a, gate=gate2, residual=x))
 
     def remember(self, x: Tensor, time: Tensor, positions: Positions, past: Memory) -> None:
         """The clean pass of the last block, whose output nothing reads."""
-        a = layer_norm(x, time[1], time[0], modulate=True, dtype=self.dtype)
+        a = self._norm1(x, time[1], time[0])
         if isinstance(past, KVCache):
             self.self_attn.remember(a, positions, past)
         else:
             self._mix(a, positions, past, True, time[2], x)
 
-    def _mix(self, a: Tensor, positions: Positions, past: Memory, clean: bool, gate: Tensor, x: Tensor) -> Tensor:
+    def _norm1(self, x: Tensor, scale: Tensor, shift: Tensor) -> Operand:
+        return modulated_norm(x, scale, shift, self.dtype, None if self.ssm else self.self_attn.qkv.balance)
+
+    def _mix(self, a: Operand, positions: Positions, past: Memory, clean: bool, gate: Tensor, x: Tensor) -> Tensor:
         """x + gate ⊙ self-attention over the cache or, in a hybrid block, a scan along time at each token position."""
         if isinstance(past, KVCache):
             return self.self_attn(a, positions, past, gate=gate, residual=x)
-        assert self.ssm is not None
+        assert self.ssm is not None and isinstance(a, Tensor)
         frames = a.reshape(positions.grid[0], -1, a.shape[1])
-        return self.ssm(frames, past, commit=clean, token_major=True, gate=gate, residual=x).reshape(*x.shape)
+        residual = x.reshape(*frames.shape)
+        return self.ssm(frames, past, commit=clean, token_major=True, gate=gate, residual=residual).reshape(*x.shape)

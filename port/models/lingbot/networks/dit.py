@@ -1,9 +1,10 @@
 """The diffusion transformer, with what is fixed for a timestep, a prompt or a chunk computed once."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from port.config import DiTConfig
 from port.gpu import Tensor
+from port.models.lingbot.config import DiTConfig
 from port.models.lingbot.networks.attention import TextKV
 from port.models.lingbot.networks.block import Block, Memory
 from port.models.lingbot.networks.cache import KVCache
@@ -15,8 +16,9 @@ from port.models.lingbot.networks.embeddings import (
     TimeEmbedding,
     unpatchify,
 )
+from port.models.lingbot.networks.placement import CACHE, Film, film
 from port.nn.loader import Loader
-from port.nn.placement import Film, Kind
+from port.ops.elementwise import permute
 from port.ops.rope import Positions
 
 
@@ -30,9 +32,10 @@ class Modulation:
 
 @dataclass(frozen=True)
 class ChunkContext:
-    """What all five calls on a chunk share."""
+    """What all the calls on a chunk share."""
 
     positions: Positions
+    camera: Tensor
     condition_share: Tensor
     films: list[Film]
     text: list[TextKV]
@@ -40,7 +43,7 @@ class ChunkContext:
 
 class DiT:
     def __init__(self, w: Loader, config: DiTConfig) -> None:
-        self.device, self.placement, self._int8 = w.device, w.placement, w.int8
+        self.device, self.placement, self._quantized = w.device, w.placement, w.numerics.quantized
         self.patch_embedding = PatchEmbedding(w.at("patch_embedding"))
         self.camera_embedding = CameraEmbedding(w)
         self.time_embedding = TimeEmbedding(w)
@@ -58,16 +61,21 @@ class DiT:
         text = self.text_embedding(encoded)
         return [block.cross_attn.read(text) for block in self.blocks]
 
-    def context(self, first_frame: int, condition: Tensor, rays: Tensor, text: list[TextKV]) -> ChunkContext:
-        """condition: [20, C, h, w]; rays: [L, 1536]; text: from `read`."""
+    def context(
+        self, first_frame: int, condition: Tensor, rays: Tensor, text: list[TextKV], turns: Tensor | None = None
+    ) -> ChunkContext:
+        """condition: [20, C, h, w]; rays: [L, 1536]; text: from `read`; turns: RoPE's table, if it is on the GPU."""
         _, frames, height, width = condition.shape
-        positions = Positions.of(self.device, first_frame, (frames, height // 2, width // 2))
+        grid = frames, height // 2, width // 2
+        positions = (
+            Positions.of(self.device, first_frame, grid) if turns is None else Positions(first_frame, grid, turns)
+        )
         camera = self.camera_embedding(rays)
         films = [
-            self.placement.film(f"blocks.{n}", block.camera.prepare, camera, 1 if self._int8 else 2)
+            film(self.placement, f"blocks.{n}", block.camera.prepare, camera, 1 if self._quantized else 2)
             for n, block in enumerate(self.blocks)
         ]
-        return ChunkContext(positions, self.patch_embedding.condition(condition), films, text)
+        return ChunkContext(positions, camera, self.patch_embedding.condition(condition), films, text)
 
     def modulation(self, timestep: int) -> Modulation:
         if timestep not in self._modulations:
@@ -87,10 +95,21 @@ class DiT:
         x = self._run_blocks(latents, time, chunk, past, len(self.blocks) - 1, clean=True)
         self.blocks[-1].remember(x, time.blocks[-1], chunk.positions, past[-1])
 
+    def remember_newest(self, latents: Tensor, chunk: ChunkContext, past: list[Memory]) -> None:
+        """The clean pass on the chunk's last frame. The others keep the keys and values of the last denoising step."""
+        frames, rows, columns = chunk.positions.grid
+        earlier, own = frames - 1, slice((frames - 1) * rows * columns, None)
+        turns = self.device.clone(chunk.positions.turns[earlier:])  # the table begins with one row for each frame
+        positions = Positions(chunk.positions.first_frame + earlier, (1, rows, columns), turns)
+        camera = chunk.camera[own]
+        films: list[Film] = [partial(block.camera, camera) for block in self.blocks]
+        frame = permute(latents, (1, 0, 2, 3))[earlier].reshape(len(latents), 1, 2 * rows, 2 * columns)
+        self.remember(frame, ChunkContext(positions, camera, chunk.condition_share[own], films, chunk.text), past)
+
     def _placed(self, block: int, memory: Memory) -> Memory:
         if isinstance(memory, KVCache):
             for name in list(memory.tensors()):
-                setattr(memory, name, self.placement.place(Kind.CACHE, f"blocks.{block}.{name}", getattr(memory, name)))
+                setattr(memory, name, self.placement.place(CACHE, f"blocks.{block}.{name}", getattr(memory, name)))
         return memory
 
     def _run_blocks(

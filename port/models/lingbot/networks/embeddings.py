@@ -1,11 +1,10 @@
 """What turns the DiT's inputs into tokens, and its tokens back into a flow."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from port.config import LATENT_CHANNELS, TEXT_ROWS
 from port.gpu import Tensor
+from port.models.lingbot.config import TEXT_ROWS
+from port.models.wan_vae.config import LATENT_CHANNELS
 from port.nn.layers import Linear, Mlp
 from port.nn.loader import Loader
 from port.ops.elementwise import activate, add, convert, permute
@@ -22,16 +21,16 @@ class PatchEmbedding:
         weight = w.array("weight")
         self.noisy_weight = w.operand(weight[:, :LATENT_CHANNELS].reshape(len(weight), -1))
         self.condition_weight = w.operand(weight[:, LATENT_CHANNELS:].reshape(len(weight), -1))
-        self.bias, self.dtype = w.vector("bias"), w.dtype
+        self.bias, self.numerics = w.vector("bias"), w.numerics
 
     def _patches(self, x: Tensor) -> Tensor:
         channels, frames, height, width = x.shape
         cells = x.reshape(channels, frames, height // 2, 2, width // 2, 2)
-        return permute(cells, (1, 2, 4, 0, 3, 5), self.dtype).reshape(-1, 4 * channels)
+        return permute(cells, (1, 2, 4, 0, 3, 5), self.numerics.operands).reshape(-1, 4 * channels)
 
     def condition(self, condition: Tensor) -> Tensor:
         """[20, C, h, w] → its share of the tokens, with the bias: f32 [L, D]."""
-        return linear(self._patches(condition), self.condition_weight, self.bias, dtype="f32")
+        return linear(self._patches(condition), self.condition_weight, self.bias, dtype=self.numerics.activations)
 
     def __call__(self, noisy: Tensor, condition_share: Tensor) -> Tensor:
         """[16, C, h, w] → f32 [L, D]."""
@@ -55,7 +54,7 @@ class TimeEmbedding:
     """Built from the DiT's root. It has one row to compute, so it is f32 at every precision."""
 
     def __init__(self, w: Loader) -> None:
-        w = replace(w, dtype="f32", keep_source_type=True)
+        w = w.in_f32()
         self.device = w.device
         self.time_embedding = Mlp(w.at("time_embedding"), "silu")
         self.time_projection = Linear(w.at("time_projection.1"))
@@ -83,7 +82,7 @@ class TextEmbedding:
 
 class Head:
     def __init__(self, w: Loader) -> None:
-        self.watch, self.dtype = w.watch, w.dtype
+        self.watch, self.numerics = w.watch, w.numerics
         self.modulation = w.vector("modulation").reshape(2, -1)
         self.head = Linear(w, "head")
 
@@ -93,7 +92,8 @@ class Head:
 
     def __call__(self, x: Tensor, time: Tensor) -> Tensor:
         """f32 [L, D] → f32 [L, 64]."""
-        return self.watch(self.head(layer_norm(x, time[1], time[0], modulate=True, dtype=self.dtype), dtype="f32"))
+        normed = layer_norm(x, time[1], time[0], modulate=True, dtype=self.numerics.operands)
+        return self.watch(self.head(normed, dtype=self.numerics.sums))
 
 
 def unpatchify(tokens: Tensor, grid: tuple[int, int, int]) -> Tensor:

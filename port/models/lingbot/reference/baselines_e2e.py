@@ -1,4 +1,4 @@
-"""Times one steady chunk of the reference: four steps, the clean pass, the decoder and the frames' trip to the host.
+"""Times one steady chunk of the reference: its steps, the clean pass, the decoder and the frames' trip to the host.
 
 Only time is measured, so the weights, cache and inputs are drawn on the device and no earlier chunk is made.
 """
@@ -11,19 +11,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from port.config import HEAD_DIM, LATENT_CHANNELS, ModelConfig, Settings
 from port.models.lingbot.checkpoint.draws import distribution
+from port.models.lingbot.config import HEAD_DIM, ModelConfig, Settings
 from port.models.lingbot.reference.cache import KVCache
 from port.models.lingbot.reference.camera import Plucker
 from port.models.lingbot.reference.dit import DiT
-from port.models.lingbot.reference.pipeline import to_bytes
+from port.models.lingbot.reference.pipeline import clean_pass, to_bytes
 from port.models.lingbot.reference.sampler import Sampler, schedule
+from port.models.taehv.checkpoint import seeded_weights
+from port.models.taehv.config import TaehvConfig
+from port.models.taehv.reference import Taehv
+from port.models.wan_vae.config import LATENT_CHANNELS
 from port.models.wan_vae.reference import Stream, Vae
 from port.reference.baselines import synchronize
 from port.reference.baselines_attention import fastest_attention
+from port.reference.weights import load
 
 _TIMED_CHUNKS = 3
 _CONDITION_CHANNELS = 20
+_TINY = TaehvConfig()
 
 
 class SteadyChunk:
@@ -37,13 +43,16 @@ class SteadyChunk:
         size: tuple[int, int],
         index: int,
         stream_type: torch.dtype,
+        tiny: bool = False,
     ) -> None:
         with torch.device("meta"):
             self.dit = DiT(config.dit).to(stream_type).cast_products(torch.bfloat16)
             self.vae = Vae(config.vae).to(stream_type)
         _draw_weights(self.dit, config, "dit", device)
         _draw_weights(self.vae, config, "vae", device)
+        self.tiny = load(lambda: Taehv(_TINY), seeded_weights(_TINY), device, stream_type) if tiny else None
 
+        self.settings = settings
         self.size, self.steps, self.first = size, schedule(settings), index * settings.chunk_size
         frames, tokens = settings.chunk_size, (size[0] // 16) * (size[1] // 16)
         self.cache = self.dit.new_cache(self.first + frames, tokens, settings)
@@ -51,8 +60,7 @@ class SteadyChunk:
             if isinstance(memory.past, KVCache):
                 memory.past.keys.normal_()
                 memory.past.values.normal_()
-        slots = self.first + frames if settings.window < 0 else min(settings.window, self.first + frames)
-        self.queries, self.keys = frames * tokens, slots * tokens
+        self.queries, self.keys = frames * tokens, settings.slots(self.first + frames) * tokens
 
         like = torch.empty(0, device=device, dtype=stream_type)
         self.condition = like.new_empty(_CONDITION_CHANNELS, frames, size[0] // 8, size[1] // 8).normal_()
@@ -72,10 +80,13 @@ class SteadyChunk:
         for step, following in zip(self.steps, [*self.steps[1:], None], strict=True):
             flow = self.dit(torch.cat([x, self.condition]), step.t, rays, self.text, self.cache, self.first, False)
             x = Sampler()(x, flow, self._noise(), step, following)
-        self.dit(torch.cat([x, self.condition]), 0, rays, self.text, self.cache, self.first, True)
+        clean_pass(self.dit, torch.cat([x, self.condition]), rays, self.text, self.cache, self.first, self.settings)
         return x
 
     def decode(self, latents: Tensor) -> Tensor:
+        if self.tiny:  # each chunk as a clip of its own, which is the same work
+            frames: Tensor = self.tiny.decoder(latents.transpose(0, 1).to(self.condition.dtype))
+            return (255 * frames.clamp(0, 1)).round().to(torch.uint8).permute(0, 2, 3, 1).contiguous().cpu()
         return to_bytes(torch.cat(list(self.vae.decode(latents, self.stream)), dim=1)).cpu()
 
     def _rays(self) -> Tensor:
@@ -86,7 +97,13 @@ class SteadyChunk:
 
 
 def time_chunk(
-    device: torch.device, row: str, config: ModelConfig, settings: Settings, size: tuple[int, int], index: int
+    device: torch.device,
+    row: str,
+    config: ModelConfig,
+    settings: Settings,
+    size: tuple[int, int],
+    index: int,
+    tiny: bool = False,
 ) -> dict[str, Any]:
     """`row` is "upstream" (eager, bf16 products, an f32 stream, the VAE in TF32) or "best" (all bf16, compiled)."""
     best, start = row == "best", time.perf_counter()
@@ -94,7 +111,7 @@ def time_chunk(
     if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
-    chunk = SteadyChunk(device, config, settings, size, index, torch.bfloat16 if best else torch.float32)
+    chunk = SteadyChunk(device, config, settings, size, index, torch.bfloat16 if best else torch.float32, tiny)
     q, k = (
         torch.randn(rows, config.dit.heads, HEAD_DIM, device=device, dtype=torch.bfloat16)
         for rows in (chunk.queries, chunk.keys)
@@ -122,7 +139,10 @@ def _tune(chunk: SteadyChunk) -> None:
 
     torch.backends.cudnn.benchmark = True
     compile_dit(chunk.dit, chunk.cache)
-    compile_decoder(chunk.vae.decoder)
+    if chunk.tiny:
+        chunk.tiny.decoder.compile()
+    else:
+        compile_decoder(chunk.vae.decoder)
 
 
 def _lap(chunk: SteadyChunk, device: torch.device) -> tuple[float, float]:

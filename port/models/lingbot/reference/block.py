@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from port.config import HEAD_DIM, DiTConfig
+from port.models.lingbot.config import HEAD_DIM, DiTConfig
 from port.models.lingbot.reference.cache import BlockCache, KVCache, TextCache
 from port.models.mamba.reference import Mamba2Mixer
 from port.reference.layers import EPS, Attend, Linear, RMSNorm

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from port.config import HEAD_DIM, LATENT_CHANNELS, TEXT_ROWS, DiTConfig, Settings
+from port.models.lingbot.config import HEAD_DIM, TEXT_ROWS, DiTConfig, Settings
 from port.models.lingbot.reference.block import Block, Modulate, Place
 from port.models.lingbot.reference.cache import BlockCache, KVCache, TextCache
+from port.models.wan_vae.config import LATENT_CHANNELS
 from port.reference.layers import EPS, Linear
 
 _INPUT_CHANNELS = 36

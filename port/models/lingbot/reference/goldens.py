@@ -1,5 +1,6 @@
 """Runs the reference from inputs to video under a recorder."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ from torch import Tensor, nn
 from port.errors import DeviceError
 from port.models.lingbot.reference.inputs import Inputs
 from port.models.lingbot.reference.pipeline import ChunkNoise, Reference, to_bytes
+from port.models.lingbot.reference.quantized import quantized_twin
 from port.models.wan_vae.reference import Stream
-from port.reference.arithmetic import ARITHMETICS, true_f32
-from port.reference.recorder import Recorder, Sink, noises
+from port.reference.arithmetic import ARITHMETICS, RoundedToF16, true_f32
+from port.reference.recorder import Recorder, Sink, Twin, noises
 
 Value = TypeVar("Value")
 
@@ -57,11 +59,12 @@ class GoldenRun:
             with torch.no_grad(), true_f32():
                 text, texts = self._encode_text()
                 condition, conditions = self._encode_image()
-                latents = self._denoise(text, condition, noise)
+                twin = quantized_twin(self._reference.dit)
+                latents = self._denoise(twin, text, condition, noise)
                 if self._plan.keeps("vae.decode", {}) or self._plan.keeps("rollout", {}):
                     videos = self._decode(latents)
                 if self._plan.keeps("rollout", {}):
-                    self._note_rollout(latents, videos, texts, conditions, noise)
+                    self._note_rollout(twin, latents, videos, texts, conditions, noise)
         except torch.OutOfMemoryError as error:
             raise DeviceError(
                 "PyTorch ran out of GPU memory. Use a smaller --max-area, fewer --blocks, or --torch-device cpu."
@@ -93,7 +96,7 @@ class GoldenRun:
         self._note_half("vae.encode", self._inputs.image, condition, others)
         return condition, others
 
-    def _denoise(self, text: Tensor, condition: Tensor, noise: ChunkNoise) -> list[Tensor]:
+    def _denoise(self, twin: Twin, text: Tensor, condition: Tensor, noise: ChunkNoise) -> list[Tensor]:
         reference, recorder, settings = self._reference, self._recorder, self._inputs.settings
         chunks, passes = self._inputs.sizes.latent_frames // settings.chunk_size, len(settings.timestep_indices) + 1
         places = ({"chunk": chunk, "step": step} for chunk in range(chunks) for step in range(passes))
@@ -101,6 +104,8 @@ class GoldenRun:
         with (
             self._placing(reference.plucker, ({"chunk": chunk} for chunk in range(chunks))),
             self._placing(reference.dit, places),
+            reference.dit.register_forward_pre_hook(partial(self._keep_in_step, twin)),
+            recorder.with_twin(twin, "dit"),
             recorder.watching(reference.plucker, "plucker"),
             recorder.watching(reference.dit, "dit"),
             recorder.watching(reference.sampler, "sampler"),
@@ -109,6 +114,12 @@ class GoldenRun:
                 latents.append(chunk)
                 self._say(f"DiT: chunk {len(latents)} of {chunks} done")
         return latents
+
+    def _keep_in_step(self, twin: Twin, _: nn.Module, args: tuple[Any, ...]) -> None:
+        """The twin builds its cache from the same passes as a replay does. The recorder runs it in those it stores."""
+        if self._recorder.wanted("patch_embedding") and not self._recorder.wanted("dit"):
+            with RoundedToF16():
+                twin.root(*args)
 
     def _decode(self, latents: list[Tensor]) -> list[Tensor]:
         self._say("VAE decoder")
@@ -121,6 +132,7 @@ class GoldenRun:
 
     def _note_rollout(
         self,
+        twin: Twin,
         latents: list[Tensor],
         videos: list[Tensor],
         texts: Mapping[str, Tensor],
@@ -130,11 +142,16 @@ class GoldenRun:
         def by_chunk(latents: list[Tensor], videos: list[Tensor]) -> list[dict[str, Tensor]]:
             return [{"out.latents": z, "out.video": video} for z, video in zip(latents, videos, strict=True)]
 
-        def rest_of_run(key: str) -> list[dict[str, Tensor]]:
-            chunks = list(self._reference.denoise(self._inputs, texts[key], conditions[key], noise))
+        def rest_of_run(key: str, reference: Reference = self._reference) -> list[dict[str, Tensor]]:
+            chunks = list(reference.denoise(self._inputs, texts[key], conditions[key], noise))
             return by_chunk(chunks, self._videos(chunks))
 
         others = self._in_other_arithmetics("Rollout", rest_of_run)
+        self._say(f"Rollout: measuring the noise of {twin.precision}")
+        quantized = copy.copy(self._reference)
+        vars(quantized)["dit"] = twin.root
+        with RoundedToF16():
+            others[twin.precision] = rest_of_run("f16", quantized)
         for index, tensors in enumerate(by_chunk(latents, videos)):
             self._note_measured("rollout", {"chunk": index}, tensors, {key: run[index] for key, run in others.items()})
 

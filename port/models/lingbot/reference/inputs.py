@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from port.config import Settings
+from port.models.lingbot.config import Settings
 from port.models.lingbot.reference import camera
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from port.checkpoint import Checkpoint
+from port.models.lingbot.checkpoint import Checkpoint
+from port.models.lingbot.config import Settings
 from port.models.lingbot.reference.cache import BlockCache
 from port.models.lingbot.reference.camera import Plucker
 from port.models.lingbot.reference.dit import DiT
@@ -96,8 +97,17 @@ class Reference:
         for step, following, fresh in zip(steps, [*steps[1:], None], [*renoise, None], strict=True):
             flow = self.dit(torch.cat([x, condition]), step.t, rays, text, cache, first, False)
             x = self.sampler(x, flow, fresh, step, following)
-        self.dit(torch.cat([x, condition]), 0, rays, text, cache, first, True)
+        clean_pass(self.dit, torch.cat([x, condition]), rays, text, cache, first, inputs.settings)
         return x
+
+
+def clean_pass(
+    dit: DiT, chunk: Tensor, rays: Tensor, text: Tensor, cache: list[BlockCache], first: int, settings: Settings
+) -> None:
+    """Leaves a finished chunk in the cache. Frames that it skips keep what the last step wrote for them."""
+    frames = chunk.shape[1]
+    skipped = frames - 1 if settings.cleans_newest(dit.config) else 0
+    dit(chunk[:, skipped:], 0, rays[skipped * len(rays) // frames :], text, cache, first + skipped, True)
 
 
 def to_bytes(pixels: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from port.config import Settings
+from port.models.lingbot.config import Settings
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The faults that the self-test plants in this model."""

@@ -2,17 +2,17 @@
 
 import itertools
 
-from port.config import HEAD_DIM
+from port.models.lingbot.config import HEAD_DIM
 from port.models.lingbot.selftest.model import CONFIG
 from port.verify.selftest.planting import Fault, InKernel
 
-_FFN_IN = {"cols": CONFIG.dit.ffn_dim}
-_FFN_OUT = {"depth": CONFIG.dit.ffn_dim}
+_FFN_IN = {"n": CONFIG.dit.ffn_dim}
+_FFN_OUT = {"k": CONFIG.dit.ffn_dim}
 _DIT_ROW = {"WIDTH": CONFIG.dit.dim}
 _DIT_HEAD = {"D": HEAD_DIM}
 
 _STORE = "put_y4(row * p.stride + j, n, value);"
-_IN_LAST_TILE = "row >= p.rows / 4u * 4u"
+_IN_LAST_TILE = "row >= p.m / 4u * 4u"
 _SPLIT_ROPE = """
 fn split_rope(own: vec4f, partner: vec4f, channel: u32, token: u32) -> vec4f {
     let sign = select(1.0, -1.0, channel % 128u >= 64u);
@@ -42,7 +42,7 @@ FAULTS = [
           InKernel("attention/position_bias", {"key > query": "key < query"})),
     Fault("T5's feed-forward saturates as f16", "text-encoder", "text.blocks.1.ffn.fc2", "overflow",
           InKernel("linear/", {"n, value);": "n, clamp(value, vec4f(-65504.0), vec4f(65504.0)));"},
-                   {"depth": CONFIG.text.ffn_dim, "cols": CONFIG.text.dim})),
+                   {"k": CONFIG.text.ffn_dim, "n": CONFIG.text.dim})),
     Fault("modulation lacks its 1 +", "norm", "blocks.0.norm1", None,
           InKernel("norm/layer", params=lambda: {"base": 0.0})),
     Fault("layer norm keeps the mean", "norm", "blocks.0.norm1", None,
@@ -65,8 +65,8 @@ FAULTS = [
     Fault("padding keys enter the softmax", "attention", "blocks.0.self_attn.attend", None,
           InKernel("attention/", {"{ return MASKED; }": "{ return score; }"}, _DIT_HEAD)),
     Fault("attention's result is head-major", "attention", "blocks.0.self_attn.attend", "permuted",
-          InKernel("attention/", {"((p.first_span + span) * p.queries + query) * p.heads + head":
-                                  "((p.first_span + span) * p.heads + head) * p.queries + query"}, _DIT_HEAD)),
+          InKernel("attention/", {"((p.first_split + split) * p.queries + query) * p.heads + head":
+                                  "((p.first_split + split) * p.heads + head) * p.queries + query"}, _DIT_HEAD)),
     Fault("the text's padded rows count once", "cross-attention", "blocks.0.cross_attn", None,
           InKernel("attention/", when=_DIT_HEAD, params=lambda: {"last_bias": 0.0})),
     Fault("GELU is x·sigmoid(1.702 x)", "ffn", "blocks.0.ffn.0", None,

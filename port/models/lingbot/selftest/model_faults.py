@@ -1,21 +1,42 @@
 """Faults in the weights, and in the logic of caches, streams and the sampler."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 from port.checkpoint import Weights
-from port.config import HEAD_DIM
 from port.gpu import Device, Tensor
 from port.models.lingbot import sampler
+from port.models.lingbot.checkpoint import Checkpoint
+from port.models.lingbot.config import HEAD_DIM
 from port.models.lingbot.networks.cache import KVCache
 from port.models.lingbot.networks.dit import DiT
 from port.models.mamba.mixers import Mamba2Mixer
 from port.models.wan_vae.layers import Stream, Up
 from port.ops.rope import Positions
-from port.verify.selftest.planting import Fault, InLogic, InWeights
+from port.verify.selftest.planting import Fault, InLogic, StaleFaultError
+
+
+@dataclass(frozen=True)
+class InWeights:
+    """Replaces the tensor `name` of the DiT, text encoder or VAE by `change(tensor, all of that part's weights)`."""
+
+    part: str
+    name: str
+    change: Callable[[np.ndarray, Weights], np.ndarray]
+
+    @contextmanager
+    def planted(self, device: Device, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+        parts = checkpoint.parts
+        weights = parts[self.part]
+        if self.name not in weights:
+            raise StaleFaultError(f"The {self.part} weights have no {self.name}.")
+        sound = weights[self.name]
+        parts[self.part] = {**weights, self.name: self.change(sound, weights).astype(sound.dtype)}
+        yield replace(checkpoint, dit=parts["dit"], text=parts["text"], vae=parts["vae"])
 
 
 def _without_last_row(weight: np.ndarray, _: Weights) -> np.ndarray:

@@ -5,16 +5,15 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from port.checkpoint import Checkpoint
 from port.errors import InputError
+from port.models.lingbot.checkpoint import Checkpoint
 from port.models.lingbot.selftest import int8_faults, kernel_faults, model_faults
 from port.models.lingbot.selftest.model import QUICK_STAGES, STAGES, seeded_run
+from port.models.lingbot.stages.session import Session
 from port.verify.dump import Dump
-from port.verify.results import Report
 from port.verify.runner import verify
 from port.verify.selftest.outcomes import Finding, Trial
 from port.verify.selftest.planting import Fault, StaleFaultError
-from port.verify.session import Session
 from port.verify.stage import ModelStage, Target
 
 FAULTS = [*kernel_faults.FAULTS, *model_faults.WEIGHT_FAULTS, *model_faults.LOGIC_FAULTS]
@@ -26,14 +25,14 @@ _VAE_PARTS = {
 }
 
 
-def choose_stages(names: Sequence[str]) -> list[ModelStage]:
+def choose_stages(names: Sequence[str]) -> list[ModelStage[Session]]:
     known = [stage.name for stage in STAGES]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"The self-test has no stage {unknown[0]!r}. Its stages are {', '.join(known)}.")
     return [stage for stage in STAGES if stage.name in names]
 
 
-def run_trials(target: Target, chosen: Sequence[ModelStage] = ()) -> Iterator[Trial]:
+def run_trials(target: Target, chosen: Sequence[ModelStage[Session]] = ()) -> Iterator[Trial]:
     """`chosen` stages have their own faults planted, and run on every seed. With none, the slow ones run on the first.
 
     The seeds come last, so that they also show that every fault was taken out again. At int8 the faults are those
@@ -49,7 +48,7 @@ def run_trials(target: Target, chosen: Sequence[ModelStage] = ()) -> Iterator[Tr
             checkpoint, dump = first if seed == SEEDS[0] else seeded_run(seed, stages, Path(scratch) / str(seed))
             report = verify(Session(dump, target, checkpoint), stages)
             name = f"seed {seed}: {len(report.results)} tensors, {len(stages)} of {len(STAGES)} stages"
-            yield Trial(name, None, _finding(report), _problem(report), time.monotonic() - start)
+            yield Trial.of(name, None, report, time.monotonic() - start)
 
 
 def try_fault(fault: Fault, target: Target, checkpoint: Checkpoint, dump: Dump) -> Trial:
@@ -59,25 +58,10 @@ def try_fault(fault: Fault, target: Target, checkpoint: Checkpoint, dump: Dump) 
             report = verify(Session(dump, target, faulty, _VAE_PARTS.get(fault.stage, ())), _stages_for(fault))
     except StaleFaultError as error:
         return Trial(fault.name, expected, None, f"It could not be planted: {error}", time.monotonic() - start)
-    return Trial(fault.name, expected, _finding(report), _problem(report), time.monotonic() - start)
+    return Trial.of(fault.name, expected, report, time.monotonic() - start)
 
 
-def _stages_for(fault: Fault) -> Sequence[ModelStage]:
+def _stages_for(fault: Fault) -> Sequence[ModelStage[Session]]:
     """In the text encoder and the DiT, all the stages before the fault's own run too, and must not take the blame."""
     (own,) = choose_stages([fault.stage])
     return QUICK_STAGES[: QUICK_STAGES.index(own) + 1] if own in QUICK_STAGES else [own]
-
-
-def _finding(report: Report) -> Finding | None:
-    if (first := report.first_failure) is None:
-        return None
-    stage = next(stage for stage in report.stages if any(result is first for result in stage.results))
-    return Finding(stage.name, first.module, first.cause.kind if first.cause else None, first.describe())
-
-
-def _problem(report: Report) -> str | None:
-    """A stage that crashed or compared nothing proves nothing either way."""
-    broken = (stage for stage in report.stages if stage.verdict in ("ERROR", "skipped"))
-    return next(
-        (f"{stage.name} did not run to its end: {stage.error or 'nothing was compared'}" for stage in broken), None
-    )

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from port.models.lingbot.networks.cache import ByteCache, KVCache
-from port.models.lingbot.stages.common import leaf, rows, side_by_side
+from port.gpu import Tensor
+from port.models.lingbot.networks.cache import KVCache
+from port.models.lingbot.networks.quantized import ByteCache
+from port.models.lingbot.stages.common import in_floats, leaf, rows, side_by_side
 from port.models.lingbot.stages.passes import Pass
-from port.verify import int8
-from port.verify.dump import Call, Golden
-from port.verify.session import Session
+from port.models.lingbot.stages.session import Session
+from port.ops.quantize import Operand, Quantized, quantize
+from port.verify.dump import Call
 from port.verify.stage import Check
-from port.verify.tolerances import Limit, Mode
+from port.verify.tolerances import Mode
 
 
 def rope(session: Session) -> Iterator[Check]:
@@ -22,14 +24,14 @@ def _rope(session: Session, call: Call) -> Iterator[Check]:
     """One kernel takes the norms, turns queries and keys, and writes the cache."""
     path, step = call.module.removesuffix(".rope_q"), Pass(session, call.index)
     qkv = np.hstack([step[f"{path}.{name}"].output.array for name in "qkv"])
-    cache = step.empty_cache(path)
+    cache, turned = step.empty_cache(path), step[f"{path}.rope_k"].output
+    if isinstance(cache, ByteCache):
+        cache.center(session.target.operand(turned.array))
     q = session.block(path).self_attn.rotate(session.target.operand(qkv), step.positions, cache)
-    yield Check(call.output, q, limit=session.limit_over(call.output))
+    yield Check(call.output, q, tolerance=session.tolerance_over(call.output))
     runs = cache.runs(step.positions.first_frame, step.positions.grid[0])
     k = np.concatenate([cache.read(kept)[0].numpy() for _, kept in runs])
-    turned = step[f"{path}.rope_k"].output
-    limit = int8.ONE_ROUNDING if session.target.int8 else session.limit_over(turned)
-    yield Check(turned, k, limit=_held(limit, cache, "keys", turned))
+    yield Check(turned, k, tolerance=session.tolerance_over(turned))
 
 
 def attention(session: Session) -> Iterator[Check]:
@@ -41,13 +43,20 @@ def _attention(session: Session, call: Call) -> Iterator[Check]:
     layer = session.block(path).self_attn
     yield from side_by_side(session, [step.get(f"{path}.{name}") for name in "qkv"], layer.qkv)
     if kernel := step.get(f"{path}.attend"):
-        whole = step.golden_cache(kernel)
-        limit = _held(session.limit(kernel.output), whole, "values", kernel.inputs[2])
-        yield Check(kernel.output, whole.attend(operand(kernel.input.array), step.end_frame), limit=limit)
+        attended = _attend(step.golden_cache(kernel), operand(kernel.input.array), step.end_frame)
+        yield Check(kernel.output, in_floats(attended, layer.o))
     yield from leaf(session, step.get(f"{path}.o"), layer.o)
     cache = step.cache(path)
     yield Check(call.output, layer(operand(rows(step[f"{path}.q"].input)), step.positions, cache))
     yield from cache_contents(step, path, cache, "isolated")
+
+
+def _attend(cache: KVCache, q: Tensor, end_frame: int) -> Operand:
+    """Over 8-bit values, the kernel that merges the splits also rounds the result."""
+    if not isinstance(cache, ByteCache):
+        return cache.attend(q, end_frame)
+    queries, scales = quantize(q, cache.balances.keys, inverse=True), q.device.empty((len(q),), "f32")
+    return Quantized(cache.attend_rounded(queries.values, queries.scales, scales, end_frame), scales)
 
 
 def cache_contents(step: Pass, path: str, cache: KVCache, mode: Mode) -> Iterator[Check]:
@@ -55,14 +64,5 @@ def cache_contents(step: Pass, path: str, cache: KVCache, mode: Mode) -> Iterato
     if kernel := step.get(f"{path}.attend"):
         held = zip(kernel.inputs[1:], cache.read(cache.visible(step.end_frame)), ("keys", "values"), strict=True)
         for golden, got, what in held:
-            limit = step.session.limit_over(golden, mode)
-            if step.session.target.int8 and (product := step.get(f"{path}.{what[0]}")):
-                # The cache's own noise was measured with the earlier chunks' entries exact.
-                limit = limit.at_least(step.session.limit(product.output, mode))
-            limit = _held(limit, cache, what, golden)
-            yield Check(golden, got, mode=mode, limit=limit, label=f"cached {what}", module=path)
-
-
-def _held(limit: Limit, cache: KVCache, what: str, golden: Golden) -> Limit:
-    """The limit once the golden keys or values have been through this cache."""
-    return int8.in_cache(limit, golden, getattr(cache.balances, what)) if isinstance(cache, ByteCache) else limit
+            tolerance = step.session.tolerance_over(golden, mode)
+            yield Check(golden, got, mode=mode, tolerance=tolerance, label=f"cached {what}", module=path)

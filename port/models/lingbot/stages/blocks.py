@@ -7,11 +7,12 @@ import numpy as np
 
 from port.gpu import Tensor
 from port.models.lingbot.networks.embeddings import TextEmbedding
-from port.models.lingbot.stages.common import columns, leaf, mlp_leaves, repeat_last_row, rows, side_by_side
+from port.models.lingbot.stages.common import columns, in_floats, leaf, mlp_leaves, repeat_last_row, rows, side_by_side
 from port.models.lingbot.stages.passes import Pass, prompt_rows
-from port.ops.norm import film_layer_norm, layer_norm
+from port.models.lingbot.stages.session import Session, block_of
+from port.ops.norm import film_layer_norm, modulated_norm
+from port.ops.quantize import Operand
 from port.verify.dump import Call
-from port.verify.session import Session, block_of
 from port.verify.stage import Check
 
 # A modulated norm: its rows of the block's modulation, and the module that gives its result or else one that takes it.
@@ -22,7 +23,8 @@ def norm(session: Session) -> Iterator[Check]:
     yield from session.each(_modulated_norm, "blocks.#.norm1", "blocks.#.norm2")
     for call in session.calls("blocks.#.norm3"):
         x = rows(call.input)
-        yield Check(call.output, _film_and_norm(session, call, x, np.zeros((len(x), 2 * x.shape[1]), np.float16))[1])
+        _, normed = _film_and_norm(session, call, x, np.zeros((len(x), 2 * x.shape[1]), np.float16))
+        yield Check(call.output, in_floats(normed, session.block(call.module).cross_attn.q))
     for call in session.calls("blocks.#.cross_attn.norm_?"):
         yield from leaf(session, call, getattr(session.block(call.module).cross_attn, call.module.rpartition(".")[2]))
 
@@ -31,15 +33,18 @@ def _modulated_norm(session: Session, call: Call) -> Iterator[Check]:
     (path, name), step, target = call.module.rsplit(".", 1), Pass(session, call.index), session.target
     shift, scale, giver, taker = _MODULATED[name]
     golden = given.output if (given := step.get(f"{path}.{giver}")) else step[f"{path}.{taker}"].input
-    time = step.time(path)
-    got = layer_norm(target.f32(rows(call.input)), time[scale], time[shift], modulate=True, dtype=target.precision)
-    yield Check(golden, got, limit=session.limit_over(call.output), module=call.module)
+    time, layers = step.time(path), session.block(path)
+    product = layers.ffn.first if name == "norm2" else None if layers.ssm else layers.self_attn.qkv
+    balance = product.balance if product else None
+    got = modulated_norm(target.f32(rows(call.input)), time[scale], time[shift], target.precision, balance)
+    yield Check(golden, in_floats(got, product), tolerance=session.tolerance_over(call.output), module=call.module)
 
 
-def _film_and_norm(session: Session, call: Call, x: np.ndarray, film: np.ndarray) -> tuple[Tensor, Tensor]:
+def _film_and_norm(session: Session, call: Call, x: np.ndarray, film: np.ndarray) -> tuple[Tensor, Operand]:
     """The camera's scale and shift share a kernel with `norm3`."""
-    target = session.target
-    return film_layer_norm(target.f32(x), target.operand(film), *session.block(call.module).norm3, target.precision)
+    target, layers = session.target, session.block(call.module)
+    balance = layers.cross_attn.q.balance
+    return film_layer_norm(target.f32(x), target.operand(film), *layers.norm3, target.precision, balance)
 
 
 def camera_inject(session: Session) -> Iterator[Check]:
@@ -56,10 +61,9 @@ def _scale_and_shift(session: Session, call: Call) -> Iterator[Check]:
     yield from side_by_side(session, layers, camera.scale_shift)
     film = camera(session.target.operand(rows(call.input)))
     for place, layer in enumerate(layers):
-        limit = session.limit_over(layer.output)
-        if session.target.int8:  # of three products, which the noise from the start of the pass includes
-            limit = limit.at_least(session.limit(layer.output, "accumulated"))
-        yield Check(layer.output, film, partial(columns, place, 2), limit=limit, label="from the camera")
+        # Nothing is quantised before this branch, so all that it accumulates is its own.
+        tolerance = session.tolerance_over(layer.output).at_least(session.quantization(layer.output, "accumulated"))
+        yield Check(layer.output, film, partial(columns, place, 2), tolerance=tolerance, label="from the camera")
 
 
 def cross_attention(session: Session) -> Iterator[Check]:
@@ -82,13 +86,9 @@ def _cross_attention(session: Session, call: Call) -> Iterator[Check]:
     text = step.text(path)
     if attend := step.get(f"{path}.attend"):
         for golden, got in zip(attend.inputs[1:], (text.k, text.v), strict=True):
-            if session.target.int8:  # a row's error goes by its own size, and the padding would set the tensor's
-                yield Check(golden, got, label="text cache", module=path, rows=got.size // golden.array.shape[-1])
-            else:
-                yield Check(golden, got, repeat_last_row(golden), label="text cache", module=path)
+            yield Check(golden, got, repeat_last_row(golden), label="text cache", module=path)
     got = layer(session.target.operand(rows(step[f"{path}.q"].input)), text)
-    # Its noise was measured on cached keys and values, rounded once. At int8 each is a product, with two roundings.
-    yield Check(call.output, got, limit=session.limit_over(call.output).times(2**0.5 if session.target.int8 else 1))
+    yield Check(call.output, got, tolerance=session.tolerance_over(call.output))
 
 
 def ffn(session: Session) -> Iterator[Check]:

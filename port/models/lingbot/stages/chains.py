@@ -2,22 +2,24 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from port.files import write_tensors
-from port.inputs.camera import CameraPath
+from port.io import write_tensors
+from port.models.lingbot.inputs.camera import CameraPath
+from port.models.lingbot.inputs.lens import Lens
 from port.models.lingbot.networks.block import Memory
 from port.models.lingbot.networks.cache import KVCache
 from port.models.lingbot.stages.attention import cache_contents
 from port.models.lingbot.stages.common import rows
 from port.models.lingbot.stages.embeddings import split_input
 from port.models.lingbot.stages.passes import Pass, prompt_rows
+from port.models.lingbot.stages.session import Session
 from port.models.lingbot.stages.ssm import state_contents
 from port.models.lingbot.world import World
-from port.verify.dump import ROOT
-from port.verify.session import Session
+from port.verify.dump import ROOT, Dump
 from port.verify.stage import Check
 
 
@@ -61,18 +63,26 @@ def rollout(session: Session) -> Iterator[Check]:
     calls = session.dump.matching("rollout")
     if session.only or not calls:
         return
-    image, poses, intrinsics, noise = (
-        session.dump.tensors[f"inputs@0.out.{name}"].array for name in ("image", "poses", "intrinsics", "noise")
-    )
-    world = World(session.checkpoint, device=session.target.device, precision=session.target.run_precision)
+    checkpoint = replace(session.checkpoint, example=None)  # or the dump's picture might be cropped
+    world = World(checkpoint, device=session.target.device, precision=session.target.run_precision)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        file = Path(folder) / "noise.safetensors"
-        write_tensors(file, {"initial": np.concatenate(noise[:, 0], axis=1), "renoise": noise[:, 1:]})
+        image, poses, intrinsics, file = stored_inputs(session.dump, Path(folder))
         prompt, actions, settings = session.dump.run["prompt"], session.dump.run.get("actions"), session.settings
         if actions is None:
-            chunks = world.rollout(image, prompt, CameraPath(poses, intrinsics), settings, noise=file)
+            chunks = world.rollout(image, prompt, CameraPath(poses, Lens(intrinsics), "moving"), settings, noise=file)
         else:
             chunks = world.rollout(image, prompt, None, settings, noise=file, actions=actions, intrinsics=intrinsics)
         for call, chunk in zip(calls, chunks, strict=True):
             yield Check(call.tensors["out.latents"], chunk.latents, mode="accumulated")
             yield Check(call.tensors["out.video"], chunk.frames, mode="accumulated")
+        del chunks  # it maps the file, which Windows would refuse to remove
+
+
+def stored_inputs(dump: Dump, folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, Path]:
+    """The picture, poses and intrinsics of the dump's run, and its noise as a file in `folder`."""
+    image, poses, intrinsics, noise = (
+        dump.tensors[f"inputs@0.out.{name}"].array for name in ("image", "poses", "intrinsics", "noise")
+    )
+    file = folder / "noise.safetensors"
+    write_tensors(file, {"initial": np.concatenate(noise[:, 0], axis=1), "renoise": noise[:, 1:]})
+    return image, poses, intrinsics, file

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from port.gpu import Tensor
+from port.models.lingbot.stages.session import Session
 from port.nn.layers import Linear, Mlp
-from port.verify import int8
+from port.ops.quantize import Operand, restore
 from port.verify.dump import Call, Golden
-from port.verify.session import Session
 from port.verify.stage import Check
 
 
@@ -25,6 +25,16 @@ def repeat_last_row(golden: Golden) -> Callable[[np.ndarray], np.ndarray]:
         return np.pad(table, ((0, max(0, golden.array.size // table.shape[1] - len(table))), (0, 0)), "edge")
 
     return view
+
+
+def in_floats(x: Operand, taker: Linear | None) -> Tensor | np.ndarray:
+    """Rows that a kernel may have quantised for the product that takes them, as they were before."""
+    if isinstance(x, Tensor):
+        return x
+    assert taker and taker.balance
+    width, padded = taker.balance.size, x.values.shape[1]
+    balance = x.values.device.upload(np.pad(taker.balance.numpy(), (0, padded - width), constant_values=1))
+    return restore(x, balance, "f32").numpy()[:, :width]
 
 
 def leaf(session: Session, call: Call | None, layer: Callable[[Tensor], Tensor], f32: bool = False) -> Iterator[Check]:
@@ -54,6 +64,5 @@ def mlp_leaves(
     if first and second:
         upload = session.target.f32 if f32 else session.target.operand
         hidden = mlp.first(upload(rows(first.input)), activation=mlp.activation)
-        gain = int8.gain(first.output, second.input) if session.rounds_to_int8(first.module) else 1
-        yield Check(second.input, hidden, limit=session.limit_over(first.output).times(gain), module=first.module)
+        yield Check(second.input, hidden, tolerance=session.tolerance_over(first.output), module=first.module)
     yield from leaf(session, second, mlp.second, f32)

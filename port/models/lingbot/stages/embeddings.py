@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from port.config import LATENT_CHANNELS
 from port.models.lingbot import sampler as port_sampler
 from port.models.lingbot.networks.embeddings import CameraEmbedding, Head, PatchEmbedding, TimeEmbedding, unpatchify
 from port.models.lingbot.stages.common import leaf, mlp_leaves, repeat_last_row, rows
 from port.models.lingbot.stages.passes import Pass
+from port.models.lingbot.stages.session import Session
+from port.models.wan_vae.config import LATENT_CHANNELS
 from port.ops.camera import rays
 from port.verify.dump import Call
-from port.verify.session import Session
 from port.verify.stage import Check
 from port.verify.tolerances import EXACT
 
@@ -57,7 +57,7 @@ def _time_embed(session: Session, call: Call) -> Iterator[Check]:
     yield Check(call.output, e, repeat_last_row(call.output))
     if projection := step.get("time_projection"):
         golden = projection.output
-        yield Check(golden, e0.reshape(-1), repeat_last_row(golden), limit=session.limit_over(golden))
+        yield Check(golden, e0.reshape(-1), repeat_last_row(golden), tolerance=session.tolerance_over(golden))
 
 
 def head(session: Session) -> Iterator[Check]:
@@ -71,7 +71,7 @@ def _head(session: Session, call: Call) -> Iterator[Check]:
     yield Check(call.output, layer(f32(rows(call.input)), time))
     if dit := step.get("dit"):
         flow = unpatchify(f32(call.output.array), step.positions.grid)
-        yield Check(dit.output, flow, limit=EXACT, label="unpatchify", module="head")
+        yield Check(dit.output, flow, tolerance=EXACT, label="unpatchify", module="head")
 
 
 def sampler(session: Session) -> Iterator[Check]:
@@ -81,5 +81,5 @@ def sampler(session: Session) -> Iterator[Check]:
         x = port_sampler.predict_clean(x, flow, steps[call.where["step"]])
         if noise:
             x = port_sampler.renoise(x, noise[0], steps[call.where["step"] + 1])
-        # It is f32 at every precision, and f16's limit would pass a neighbouring row of the σ table.
-        yield Check(call.output, x, limit=call.output.limit("f32"))
+        # It is f32 at every precision, and f16's tolerance would pass a neighbouring row of the σ table.
+        yield Check(call.output, x, tolerance=call.output.tolerance("f32"))

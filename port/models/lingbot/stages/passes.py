@@ -8,11 +8,13 @@ import numpy as np
 from port.gpu import Tensor
 from port.models.lingbot.networks.attention import TextKV
 from port.models.lingbot.networks.cache import KVCache
+from port.models.lingbot.networks.quantized import ByteCache
 from port.models.lingbot.stages.common import rows
+from port.models.lingbot.stages.session import Session, block_of
 from port.models.mamba.mixers import MixerState
 from port.ops.rope import Positions
 from port.verify.dump import Call
-from port.verify.session import NotRecordedError, Session, block_of
+from port.verify.session import NotRecordedError
 
 PASS = ("patch_embedding", "time_embedding", "time_projection", "text_embedding")
 """The modules whose calls say where a pass lies in the clip, and with what timestep and text."""
@@ -57,10 +59,24 @@ class Pass:
         passes = (Pass(self.session, call.index) for call in self.session.dump.modules.get("time_embedding", ()))
         return [other for other in passes if other.index < self.index and other.clean]
 
+    @property
+    def skips_frames(self) -> bool:
+        """Whether it is a clean pass on the newest frame alone, which leaves the others to the pass before."""
+        return self.session.settings.cleans_newest(self.session.checkpoint.config.dit) and self.clean
+
+    @property
+    def caching_passes(self) -> list["Pass"]:
+        """The earlier passes whose keys and values are in the cache, in order."""
+        cleans = self.earlier_clean_passes
+        last_steps = [Pass(self.session, clean.index - 1) for clean in (*cleans, self) if clean.skips_frames]
+        return sorted([*cleans, *last_steps], key=lambda step: step.index)
+
     @cached_property
     def positions(self) -> Positions:
         frames, height, width = self["patch_embedding"].output.array.shape[-3:]
-        first_frame = frames * self["time_embedding"].where.get("chunk", len(self.earlier_clean_passes))
+        chunk = self["time_embedding"].where.get("chunk", len(self.earlier_clean_passes))
+        size = self.session.settings.chunk_size if self.skips_frames else frames
+        first_frame = size * (chunk + 1) - frames
         return Positions.of(self.session.target.device, first_frame, (frames, height, width))
 
     @property
@@ -75,11 +91,7 @@ class Pass:
     def memory_sizes(self, latent_frames: int) -> tuple[int, int, int]:
         """The arguments of `new_memory` for a clip of this length."""
         settings, (_, height, width) = self.session.settings, self.positions.grid
-        return (
-            height * width,
-            latent_frames if settings.window < 0 else min(settings.window, latent_frames),
-            settings.sink,
-        )
+        return height * width, settings.slots(latent_frames), settings.sink
 
     def time(self, module: str) -> Tensor:
         """The modulation of the block that holds `module`."""
@@ -109,9 +121,10 @@ class Pass:
     def golden_cache(self, attend: Call) -> KVCache:
         """Holds the keys and values that this call of the attention kernel was given."""
         target, cache = self.session.target, self.empty_cache(attend.module)
-        with cache.writing(cache.visible(self.end_frame)) as held:
-            for tensor, golden in zip(held, attend.inputs[1:], strict=True):
-                target.device.copy(target.operand(golden.array), tensor)
+        k, v = (target.operand(golden.array).reshape(-1, *cache.k.shape[1:]) for golden in attend.inputs[1:])
+        if isinstance(cache, ByteCache):
+            cache.center(k[: self.positions.grid[0] * cache.frame_tokens])
+        cache.write(cache.visible(self.end_frame), k, v)
         return cache
 
     def cache(self, module: str) -> KVCache:
@@ -120,12 +133,11 @@ class Pass:
         if attend := self.get(f"{path}.attend"):
             cache = self.golden_cache(attend)
             for _, kept in cache.runs(self.positions.first_frame, self.positions.grid[0]):
-                with cache.writing(kept) as own:
-                    for tensor in own:  # the port must write this chunk's entries itself
-                        target.device.copy(target.operand(np.full(tensor.shape, np.nan, np.float32)), tensor)
+                blank = target.operand(np.full(cache.k[kept].shape, np.nan, np.float32))
+                cache.write(kept, blank, blank)  # the port must write this chunk's entries itself
             return cache
         cache = self.empty_cache(module)
-        for earlier in self.earlier_clean_passes:
+        for earlier in self.caching_passes:
             x = target.operand(rows(earlier[f"{path}.q"].input))
             self.session.block(module).self_attn.remember(x, earlier.positions, cache)
         return cache

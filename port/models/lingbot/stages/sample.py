@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from port.config import ModelConfig, Settings
 from port.errors import InputError
+from port.models.lingbot.config import ModelConfig, Settings
 from port.models.lingbot.inputs.clip import Clip
 
 _SMALL = 2_000_000  # values in the residual stream, summed over the blocks and over the clip
@@ -24,7 +24,7 @@ class Sample:
     """
 
     small: bool
-    clean_step: int
+    caching_steps: Collection[int]  # the passes whose keys and values stay in the cache
     blocks: Collection[int]
     chunks: Collection[int]
     steps: Collection[int]
@@ -44,12 +44,13 @@ class Sample:
         small = clip.latent_frames * rows * columns * dit.dim * dit.layers <= _SMALL
         attending = [index for index in range(dit.layers) if index not in dit.ssm_blocks]
         one_of_each = ",".join(map(str, sorted([*attending[:1], *dit.ssm_blocks[:1]])))
+        clean = len(settings.timestep_indices)
         return cls(
             small,
-            len(settings.timestep_indices),
+            (clean - 1, clean) if settings.cleans_newest(dit) else (clean,),
             _parse("--blocks", blocks or ("all" if small else one_of_each), dit.layers),
             _parse("--chunks", chunks or ("all" if small else "last"), clip.latent_frames // settings.chunk_size),
-            _parse("--steps", steps or ("all" if small else "0"), len(settings.timestep_indices) + 1),
+            _parse("--steps", steps or ("all" if small else "0"), clean + 1),
         )
 
     def keeps(self, module: str, where: Mapping[str, int]) -> bool:
@@ -58,7 +59,7 @@ class Sample:
             if self.small or not where:
                 return frame < VAE_FRAMES and not _VAE_CONTAINER.fullmatch(module)
             return module.endswith(".state") and frame == VAE_FRAMES - 1
-        if module in _DIT_INPUTS and where["step"] == self.clean_step:
+        if module in _DIT_INPUTS and where["step"] in self.caching_steps:
             return True  # from these a replay builds the cache that a late chunk sees
         if any(key in where and where[key] not in kept for key, kept in (("chunk", self.chunks), ("step", self.steps))):
             return False

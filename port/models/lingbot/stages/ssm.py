@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from port.models.lingbot.stages.common import leaf
 from port.models.lingbot.stages.passes import Pass
+from port.models.lingbot.stages.session import Session
 from port.models.mamba.mixers import MixerState
 from port.verify.dump import Call
-from port.verify.session import Session
 from port.verify.stage import Check
 from port.verify.tolerances import Mode
 
@@ -30,11 +30,5 @@ def _mixer(session: Session, call: Call) -> Iterator[Check]:
 def state_contents(session: Session, call: Call, side: str, state: MixerState, mode: Mode) -> Iterator[Check]:
     """Against the state that a golden call took (`in`) or gave (`out`)."""
     for name, got in (("conv", state.conv), ("scan", state.scan)):
-        after = call.tensors[f"out.1.{name}"]
-        limit = session.limit_over(after, mode)
-        if session.rounds_to_int8(call.module, mode):
-            # Its noise was measured from an exact state, so that gives only the ratio of `worst` to `l2`. It is as far
-            # off as the input, of which the scan multiplies three projections.
-            own, l2 = session.limit(after, mode), session.limit(call.input, mode).l2 * (3**0.5 if name == "scan" else 1)
-            limit = limit.at_least(own.times(l2 / own.l2))
-        yield Check(call.tensors[f"{side}.1.{name}"], got, mode=mode, limit=limit, label="state")
+        tolerance = session.tolerance_over(call.tensors[f"out.1.{name}"], mode)
+        yield Check(call.tensors[f"{side}.1.{name}"], got, mode=mode, tolerance=tolerance, label="state")

@@ -7,10 +7,10 @@ import numpy as np
 
 from port.gpu import Tensor
 from port.models.lingbot.stages.common import leaf, rows
+from port.models.lingbot.stages.session import Session
 from port.models.t5.encoder import TextBlock
 from port.ops.attention import attention, position_bias
 from port.verify.dump import Call
-from port.verify.session import Session
 from port.verify.stage import Check
 
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from port.gpu import Tensor
 from port.models.lingbot.condition import Condition
+from port.models.lingbot.stages.session import Session
 from port.models.wan_vae.layers import Conv, Head, Layer, Norm, Res, Stream
+from port.models.wan_vae.vae import Decoder
 from port.ops.conv3d import padded_channels
 from port.ops.image import resize
 from port.verify.dump import Call, Golden
-from port.verify.session import Session
 from port.verify.stage import Check
-from port.verify.tolerances import Limit
+from port.verify.tolerances import Tolerance
 
 _MIDDLE = [f"middle.{n}" for n in range(3)]
 _ENCODER = ["conv1", *(f"downsamples.{n}" for n in range(11)), *_MIDDLE, "head"]
@@ -43,7 +44,7 @@ def encode(session: Session) -> Iterator[Check]:
 def decode(session: Session) -> Iterator[Check]:
     if not session.calls("vae.dec*"):
         return
-    decoder = session.networks.decoder
+    decoder = Decoder(session.networks.loader(session.checkpoint.vae))
     yield from _layers(session, "vae.decoder", _DECODER, decoder.layers)
     for call in session.calls("vae.decode"):
         stream, pixels = Stream(), list[Tensor]()
@@ -70,7 +71,7 @@ def _norm_and_conv(session: Session, norm_path: str, norm: Norm, conv_path: str,
     for call in _calls(session, norm_path):
         if taker := session.beside(call, conv_path):
             normed = [norm(x) for x in _upload(session, call.input)]
-            yield _check(taker.input, normed, limit=session.limit_over(call.output), module=norm_path)
+            yield _check(taker.input, normed, tolerance=session.tolerance_over(call.output), module=norm_path)
     yield from _streamed(session, conv_path, lambda x, stream: [conv.causal(x, stream)])
 
 
@@ -111,10 +112,16 @@ def _upload(session: Session, golden: Golden) -> list[Tensor]:
 
 
 def _check(
-    golden: Golden, frames: Sequence[Tensor], limit: Limit | None = None, label: str = "", module: str | None = None
+    golden: Golden,
+    frames: Sequence[Tensor],
+    tolerance: Tolerance | None = None,
+    label: str = "",
+    module: str | None = None,
 ) -> Check:
     view = partial(_channels_first, len(golden.array.reshape(golden.array.shape[-4:])))
-    return Check(golden, np.stack([frame.numpy() for frame in frames]), view, limit=limit, label=label, module=module)
+    return Check(
+        golden, np.stack([frame.numpy() for frame in frames]), view, tolerance=tolerance, label=label, module=module
+    )
 
 
 def _channels_first(channels: int, frames: np.ndarray) -> np.ndarray:
