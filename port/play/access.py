@@ -6,56 +6,49 @@ import secrets
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from port.errors import InputError
 
 
 @dataclass(frozen=True)
 class Listener:
-    """A listening socket. One that other machines can reach has a token, with which every path must begin."""
-
     socket: socket.socket
-    token: str | None
 
     @property
     def port(self) -> int:
         return int(self.socket.getsockname()[1])
 
     @property
-    def url(self) -> str:
-        return f"http://{self._address}/{self.token}/" if self.token else f"http://{self._address}/"
+    def is_local(self) -> bool:
+        """Whether only this machine can reach it."""
+        return ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
 
     @property
-    def tunnel(self) -> str:
-        """The argument of `ssh -L`."""
-        return f"{self.port}:{self._address}"
-
-    @property
-    def _address(self) -> str:
+    def address(self) -> str:
         host = self.socket.getsockname()[0]
         if ipaddress.ip_address(host).is_unspecified:
             host = socket.gethostname()
         return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
 
-    def refusal(self, path: str, headers: Mapping[str, str]) -> str | None:
-        """Why a request is refused, if it is.
+    def url(self, token: str) -> str:
+        return f"http://{self.address}/{token}/"
 
-        Another site can point a name of its own at this machine, so without a token only loopback's names will do.
-        Their port is free, since a tunnel's need not be ours, but a page must come from the port that it calls.
-        """
-        host = headers.get("Host", "")
-        if self.token:
-            given = path.removeprefix("/").partition("/")[0]
-            if not (given.isascii() and secrets.compare_digest(given, self.token)):
-                return "This address lacks the token. Open the whole address that `port play` printed."
-        elif not _names_loopback(host):
-            return "This server answers only as localhost or 127.0.0.1. Use an SSH tunnel, or start it with --host."
-        foreign = headers.get("Origin") not in (None, f"http://{host}", f"https://{host}")
-        embedded = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        if foreign or (embedded and headers.get("Sec-Fetch-Dest") != "document"):
-            return "This server answers only its own page."
-        return None
+
+def refusal(token: str, path: str, headers: Mapping[str, str]) -> str | None:
+    """Why a request is refused, if it is.
+
+    Every path must begin with the token, on loopback too, which other users of the machine can reach. Any host name
+    and port will do, since a tunnel's need not be ours, but a page must come from the one that it calls.
+    """
+    given = path.removeprefix("/").partition("/")[0]
+    if not (given.isascii() and secrets.compare_digest(given, token)):
+        return "This address lacks the token, which is new at each start. Open the address that `port play` printed."
+    host = headers.get("Host", "")
+    foreign = headers.get("Origin") not in (None, f"http://{host}", f"https://{host}")
+    embedded = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if foreign or (embedded and headers.get("Sec-Fetch-Dest") != "document"):
+        return "This server answers only its own page."
+    return None
 
 
 def listen(host: str, port: int) -> Listener:
@@ -69,7 +62,7 @@ def listen(host: str, port: int) -> Listener:
         listening = socket.create_server(address, family=family)
     except OSError as error:
         raise InputError(f"Cannot listen on port {port} of {host}: {_fault(error)}") from error
-    return Listener(listening, None if _is_loopback(listening.getsockname()[0]) else secrets.token_urlsafe(16))
+    return Listener(listening)
 
 
 def _fault(error: OSError) -> str:
@@ -78,18 +71,3 @@ def _fault(error: OSError) -> str:
     if error.errno == errno.EADDRNOTAVAIL:
         return "that is not this machine's address. Check --host."
     return f"{error.strerror}. Check --host and --port."
-
-
-def _names_loopback(host: str) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return False
-    return name == "localhost" or _is_loopback(name)
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return False

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import math
 import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from port.errors import PortError
 from port.models.lingbot.inputs.clip import FRAMES_PER_LATENT
+from port.models.lingbot.latents import LEAD_IN
 
 if TYPE_CHECKING:
     from port.models.lingbot.live import Live
@@ -27,12 +29,24 @@ class ModelError(PortError):
     """The world has ended. Holds only a message, so that nothing of the GPU's reaches another thread."""
 
 
+class Made(NamedTuple):
+    """A chunk, with what a recording that begins at it needs."""
+
+    frames: np.ndarray
+    seconds: float  # that the model took
+    latents: np.ndarray
+    earlier: tuple[np.ndarray, ...]  # the latents of the last chunks before it; none in a world's first
+    recipe: dict[str, Any]
+
+
 class Model:
     """Has its thread from the start, so that the device can be opened there too, with `run`."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "gpu")
         self._live: Live | None = None
+        self._earlier: tuple[np.ndarray, ...] = ()
+        self._recipe: dict[str, Any] = {}
         self.prompt = ""
         self.next_moves = 0  # latent frames that the next chunk can be steered in
 
@@ -43,6 +57,7 @@ class Model:
         def work() -> None:
             self._live = None  # first, or the GPU would hold two worlds
             self._live, self.prompt = begin(picture, prompt), prompt
+            self._earlier, self._recipe = (), self._live.recipe
 
         await self._call(work)
 
@@ -53,14 +68,18 @@ class Model:
 
         await self._call(work)
 
-    async def step(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
-        """The frames that `next_moves` relative poses lead to, and the seconds that they took."""
+    async def step(self, moves: np.ndarray) -> Made:
+        """The chunk that `next_moves` relative poses lead to."""
 
-        def work() -> tuple[np.ndarray, float]:
+        def work() -> Made:
             assert self._live
             poses = moves if self._live.index else np.concatenate([np.eye(4, dtype=moves.dtype)[None], moves])
+            recipe = self._recipe | {"prompt": self.prompt, "first_chunk": self._live.index}
             started = time.perf_counter()
-            return self._live.step(poses=poses).frames, time.perf_counter() - started
+            chunk = self._live.step(poses=poses)
+            made = Made(chunk.frames, time.perf_counter() - started, chunk.latents, self._earlier, recipe)
+            self._earlier = (*self._earlier, chunk.latents)[-math.ceil(LEAD_IN / len(poses)) :]
+            return made
 
         return await self._call(work)
 

@@ -1,7 +1,5 @@
-"""Recordings of what is played: one .mp4 for each run of frames of one size."""
+"""Recordings of what is played: one .mp4 for each run of frames of one size, and its latents beside it."""
 
-import itertools
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from port.io.video import Video, open_video
+from port.io.video import Video, open_video, timestamped_name
+from port.models.lingbot.config import FPS
+from port.models.lingbot.latents import Latents, open_latents
+from port.play.model import Made
+
+
+def latents_of(video: Path) -> Path:
+    return video.with_suffix(".latents.safetensors")
 
 
 class _Size(NamedTuple):
@@ -19,16 +24,11 @@ class _Size(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recording:
-    path: Path
-    frames: int
-
-
-@dataclass(frozen=True)
 class _Open:
-    stack: ExitStack
+    video_file: ExitStack
+    latents_file: ExitStack
     video: Video
-    path: Path
+    latents: Latents
     size: _Size
 
 
@@ -39,8 +39,7 @@ class Recorder:
     """
 
     def __init__(self, folder: Path, announce: Callable[[Path, int], None]) -> None:
-        self.finished: list[Recording] = []
-        self._folder, self._announce = folder, announce
+        self.folder, self._announce = folder, announce
         self._open: _Open | None = None
 
     @property
@@ -52,31 +51,38 @@ class Recorder:
         """What to tell a user whose process ends now."""
         return current.video.saved() if (current := self._open) else ""
 
-    def write(self, frames: np.ndarray) -> None:
-        """Append uint8 `[n, H, W, 3]`, to a new file if none is open or their size is another."""
-        size = _Size(*frames.shape[1:3])
+    def write(self, made: Made) -> None:
+        """Append a chunk, to a new file if none is open or its size is another."""
+        size = _Size(*made.frames.shape[1:3])
         if self._open and self._open.size != size:
             self.finish()
-        self._open = current = self._open or self._begin(size)
+        self._open = current = self._open or self._begin(size, made)
         try:
-            current.video.write(frames)
+            current.video.write(made.frames)
+            if not made.earlier:
+                current.latents.restart()
+            current.latents.write(made.latents)
         except BaseException:
             self._open = None
-            with current.stack:  # which is thus told of the error
+            with current.latents_file, current.video_file:  # which are thus told of the error
                 raise
 
     def finish(self) -> None:
+        """The video is completed first, whatever becomes of the latents."""
         current, self._open = self._open, None
-        if current:
-            current.stack.close()
-            self.finished.append(Recording(current.path, current.video.frames))
-            self._announce(current.path, current.video.frames)
+        if not current:
+            return
+        with current.latents_file:
+            current.video_file.close()
+            try:
+                current.latents_file.close()
+            finally:
+                self._announce(current.video.path, current.video.frames)
 
-    def _begin(self, size: _Size) -> _Open:
-        stack, path = ExitStack(), self._free_path()
-        return _Open(stack, stack.enter_context(open_video(path, size)), path, size)
-
-    def _free_path(self) -> Path:
-        stem = time.strftime("worldport-%Y%m%d-%H%M%S")
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        return next(self._folder / f"{name}.mp4" for name in names if not any(self._folder.glob(f"{name}.*")))
+    def _begin(self, size: _Size, first: Made) -> _Open:
+        with ExitStack() as video_file:
+            path, latents_file = self.folder / timestamped_name(), ExitStack()
+            video = video_file.enter_context(open_video(path, size, FPS, first.recipe, unique=True))
+            latents = latents_file.enter_context(open_latents(latents_of(video.path), first.recipe))
+            latents.lead_in = np.concatenate(first.earlier, axis=1) if first.earlier else None
+            return _Open(video_file.pop_all(), latents_file, video, latents, size)

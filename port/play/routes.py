@@ -1,6 +1,7 @@
 """The page, its WebSocket, uploads and downloads.
 
-The page sends JSON: `keys` that are down, `look` by degrees, `more` for a chunk, `prompt`, `reset` and `record`.
+The page sends JSON: `keys` that are down, `look` by degrees, `cancel` for what is queued of those, `more` for a
+chunk, `prompt`, `quality`, `pause`, `reset`, `example` and `record`.
 """
 
 import asyncio
@@ -12,12 +13,13 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from aiohttp.typedefs import Handler
 
 from port.errors import InputError
-from port.play.access import Listener
+from port.play.access import refusal
 from port.play.session import Session
 from port.play.viewer import Viewer
 
 MAX_UPLOAD_BYTES = 64 << 20
 TAKEN_OVER = 4000  # a close code, which the page knows too
+RUN_HEADER = "Worldport-Run"  # of every answer, a refusal too: by it, a page knows that the server was restarted
 
 _MAX_MESSAGE_BYTES = 128 << 10  # the longest prompt that the page's box takes fits
 _HEARTBEAT_SECONDS = 30
@@ -29,26 +31,29 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
+    "Cache-Control": "no-store",
 }
 
 
-def application(session: Session, listener: Listener) -> web.Application:
+def application(session: Session) -> web.Application:
+    identity = session.run.identity
+
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if refusal := listener.refusal(request.path, request.headers):
-            raise web.HTTPForbidden(text=refusal)
+        if reason := refusal(identity.token, request.path, request.headers):
+            raise web.HTTPForbidden(text=reason)
         return await handler(request)
 
     async def add_headers(_request: web.Request, response: web.StreamResponse) -> None:
-        response.headers.update(_HEADERS)
+        response.headers.update(_HEADERS | {RUN_HEADER: identity.name})
 
-    routes, root = _Routes(session), f"/{listener.token}" if listener.token else ""
+    routes, root = _Routes(session), f"/{identity.token}"
     app = web.Application(middlewares=[admit, web.normalize_path_middleware()], client_max_size=MAX_UPLOAD_BYTES)
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(routes.hang_up)
     app.router.add_get(f"{root}/stream", routes.stream)
-    app.router.add_post(f"{root}/picture", routes.picture)
+    app.router.add_post(f"{root}/picture", routes.set_picture)
+    app.router.add_get(f"{root}/picture", routes.uploaded_picture)
     app.router.add_get(f"{root}/recordings/{{name}}", routes.recording)
     app.router.add_get(f"{root}/", routes.page)
     app.router.add_get(f"{root}/{{name}}", routes.page)
@@ -66,12 +71,16 @@ class _Routes:
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
 
     async def recording(self, request: web.Request) -> web.FileResponse:
-        for video in self._session.recorder.finished:
-            if video.path.name == request.match_info["name"]:
-                return web.FileResponse(video.path, headers={"Content-Type": "video/mp4"})
-        raise web.HTTPNotFound
+        if (name := request.match_info["name"]) not in self._session.run.recordings:
+            raise web.HTTPNotFound
+        return web.FileResponse(self._session.recorder.folder / name, headers={"Content-Type": "video/mp4"})
 
-    async def picture(self, request: web.Request) -> web.Response:
+    async def uploaded_picture(self, _request: web.Request) -> web.Response:
+        if not (picture := self._session.picture) or not picture.file:
+            raise web.HTTPNotFound
+        return web.Response(body=picture.file)
+
+    async def set_picture(self, request: web.Request) -> web.Response:
         try:
             await self._session.set_picture(await request.read())
         except web.HTTPRequestEntityTooLarge as error:
@@ -118,7 +127,7 @@ class _Routes:
 
     async def _obey(self, viewer: Viewer, text: str) -> bool:
         """Whether the message made sense."""
-        session = self._session
+        session, queued = self._session, self._session.steering.queued
         try:
             message = json.loads(text, parse_int=float)
         except (ValueError, RecursionError):
@@ -128,16 +137,27 @@ class _Routes:
                 session.steering.hold(keys)
             case {"type": "look", "right": float(right), "up": float(up)}:
                 session.steering.look(right, up)
+            case {"type": "cancel"}:
+                session.steering.cancel()
             case {"type": "more"}:
                 viewer.ask()
             case {"type": "prompt", "text": str(prompt)}:
                 session.set_prompt(prompt)
+            case {"type": "quality", "quality": str(quality), "precision": str(precision)}:
+                if not session.set_quality(quality, precision, message.get("again") is True):
+                    return False
+            case {"type": "pause", "on": bool(on)}:
+                session.set_paused(on)
+            case {"type": "example"}:
+                session.show_example()
             case {"type": "reset"}:
                 session.reset()
             case {"type": "record", "on": bool(on)}:
                 await session.set_recording(on)
             case _:
                 return False
+        if session.steering.queued != queued:
+            session.publish()
         return True
 
 

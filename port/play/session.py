@@ -4,65 +4,38 @@ A chunk is made only when the page asks for one, so the world waits for a page t
 """
 
 import asyncio
-import io
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from port.config import FPS, Settings
-from port.io.image import read_image
-from port.models.lingbot.inputs.clip import frames_for, plan_clip
-from port.play.model import Begin, Model, ModelError
+from port.errors import InputError
+from port.models.lingbot.config import FPS
+from port.play.game import Game, Picture
+from port.play.model import Made, Model, ModelError
 from port.play.recorder import Recorder
+from port.play.recording import Recording
+from port.play.restart import Run
 from port.play.steering import Steering
 from port.play.viewer import Viewer
+
+_ONE_PLACE = "This small model knows one place, and blurs other pictures into it. Example goes back there."
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
-class Game:
-    """What there is to play. Without a `picture`, the page asks for one."""
-
-    name: str
-    begin: Begin
-    settings: Settings
-    picture: np.ndarray | None
-    prompt: str
-
-
-def frame_size(picture: np.ndarray, settings: Settings) -> tuple[int, int]:
-    """The height and width of a world that starts from `picture`, if one can."""
-    frames = frames_for(0, settings)
-    clip = plan_clip(picture.shape[0], picture.shape[1], frames, replace(settings, frames=frames))
-    return clip.height, clip.width
-
-
-class _Upload(io.BytesIO):
-    def __str__(self) -> str:
-        return "That file"  # in the image reader's messages
-
-
 class Session:
-    def __init__(self, game: Game, model: Model, recorder: Recorder) -> None:
-        self.steering, self.recorder = Steering(), recorder
+    def __init__(self, game: Game, model: Model, recorder: Recorder, run: Run) -> None:
+        self.steering, self.recorder, self.run = Steering(), recorder, run
         self.viewer: Viewer | None = None
-        self._game, self._model = game, model
-        self._picture, self._prompt = game.picture, game.prompt
-        self._still = None if game.picture is None else self._poster(game.picture)
-        self._latest: np.ndarray | None = None  # the newest chunk's frames
+        self.picture = self._given = None if game.picture is None else game.prepare("given", game.picture)
+        self._game, self._model, self._prompt = game, model, game.prompt
+        self._recording = Recording(recorder, lambda failure: self.note(failure or self._note))
+        self._latest: Made | None = None
         self._resets = 0
-        self._started = self._recording = False
+        self._started = self._paused = False
         self._error = self._note = ""
         self._stirred = asyncio.Event()
         self._reading = asyncio.Lock()
-        self._disk = ThreadPoolExecutor(1, "recorder")
-        self._written: asyncio.Future[str] | None = None
 
     def stir(self) -> None:
         self._stirred.set()
@@ -71,47 +44,76 @@ class Session:
         """The newest page plays."""
         self.viewer = viewer
         self.steering.release()
-        if self._still is not None:
-            viewer.post_still(self._still)
-        self._publish()
+        if self.picture:
+            viewer.post_still(self.picture.poster if self._latest is None else self._latest.frames[-1])
+        self.publish()
 
     async def detach(self, viewer: Viewer) -> None:
         if viewer is self.viewer:
             self.viewer = None
             self.steering.release()
-            await self._on_disk(self.recorder.finish)
+            await self._recording.finish_file()
 
     def reset(self) -> None:
-        if self._picture is not None:
-            self._show_anew(self._picture, self._poster(self._picture))
+        if self.picture:
+            self._start_from(self.picture)
 
-    async def set_picture(self, data: bytes) -> None:
+    def show_example(self) -> None:
+        if not (example := self._game.example):
+            return
+        try:
+            picture = self._game.prepare("example", example.picture)
+        except InputError as error:  # --max-area may be too small for its shape
+            self.note(str(error))
+        else:
+            self._prompt, self._note = example.prompt, ""
+            self._start_from(picture)
+
+    async def set_picture(self, file: bytes) -> None:
         """Start again from this file. One that cannot be used raises `InputError` and leaves the world as it is."""
         async with self._reading:
             self.note("")
-            picture = await asyncio.to_thread(read_image, _Upload(data))
-            self._show_anew(picture, await asyncio.to_thread(self._poster, picture))
+            self._start_from(await asyncio.to_thread(self._game.read_upload, file))
+            if self._game.trained.size:
+                self.note(f"{self._note} {_ONE_PLACE}".strip())
 
     def set_prompt(self, prompt: str) -> None:
         self._prompt = prompt
         self.note("")
 
-    async def set_recording(self, recording: bool) -> None:
-        """A recording begins with the newest chunk, which a slow model leaves on the screen for a long time."""
-        if recording == self._recording:
-            return
-        self._recording = recording
+    def set_quality(self, quality: str, precision: str, measure_again: bool) -> bool:
+        """Whether there is such a choice. The world begins again, since its frames may get another size."""
+        if not (self._game.ladder and self._game.ladder.ask(quality, precision, measure_again)):
+            return False
         self.note("")
-        if not recording:
-            await self._on_disk(self.recorder.finish)
+        self.reset()
+        return True
+
+    def set_paused(self, paused: bool) -> None:
+        """Kept for the next page. It is the page that stops asking for chunks."""
+        self._paused = paused
+        self.publish()
+
+    async def set_recording(self, on: bool) -> None:
+        """A recording begins with the newest chunk, which a slow model leaves on the screen for a long time."""
+        if on == self._recording.on:
+            return
+        self._recording.on = on
+        self.note("")
+        if not on:
+            await self._recording.finish_file()
         elif self._latest is not None:
-            await self._on_disk(partial(self.recorder.write, self._latest))
+            self._recording.write(self._latest)
 
     def note(self, message: str) -> None:
         self._note = message
-        self._publish()
+        self.publish()
 
-    async def run(self) -> None:
+    def publish(self) -> None:
+        if self.viewer:
+            self.viewer.post_state(self._constants() | self._state())
+
+    async def play(self) -> None:
         while True:
             await self._until(self._wanted)
             resets = self._resets
@@ -121,16 +123,14 @@ class Session:
                 logger.warning("The world stopped. %s", error)
                 if resets == self._resets:
                     self._error, self._started = str(error), False
-            self._publish()
+            self.publish()
 
     async def close(self) -> None:
-        """Complete the recording. `run` must have been cancelled."""
-        self._recording = False
-        await self._on_disk(self.recorder.finish)
-        self._disk.shutdown()
+        """Complete the recording. `play` must have been cancelled."""
+        await self._recording.close()
 
     def _wanted(self) -> bool:
-        return bool(self.viewer and self.viewer.hungry and self._picture is not None and not self._error)
+        return bool(self.viewer and self.viewer.hungry and self.picture and not self._error)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -140,78 +140,63 @@ class Session:
     async def _advance(self, resets: int) -> None:
         """One piece of GPU work. Its result is dropped if there has been a reset meanwhile."""
         if not self._started:
-            assert self._picture is not None
-            await self._model.start(self._game.begin, self._picture, self._prompt)
+            assert self.picture
+            await self._model.start(self._game.begin, self.picture.pixels, self._prompt)
             self._started = resets == self._resets
-            self.steering.restart()
         elif self._model.prompt != self._prompt:
             await self._model.set_prompt(self._prompt)
         else:
-            frames, seconds = await self._model.step(self.steering.take(self._model.next_moves))
-            if self._written:
-                await self._written  # so that a slow disk holds the world back, and frames do not pile up
-            await self._until(lambda: self._wanted() or resets != self._resets)
-            if self.viewer and resets == self._resets:
-                self._latest, self._still = frames, frames[-1]
-                self.viewer.post_chunk(frames, seconds)
-                if self._recording:
-                    self._written = self._on_disk(partial(self.recorder.write, frames))
+            await self._make_chunk(resets)
 
-    def _poster(self, picture: np.ndarray) -> np.ndarray:
-        """What the page shows until there are frames."""
-        height, width = frame_size(picture, self._game.settings)
-        return np.asarray(Image.fromarray(picture).resize((width, height), reducing_gap=2))
+    async def _make_chunk(self, resets: int) -> None:
+        made = await self._model.step(self.steering.take(self._model.next_moves))
+        await self._recording.catch_up()
+        await self._until(lambda: self._wanted() or resets != self._resets)
+        if self.viewer and resets == self._resets:
+            self._latest = made
+            self.viewer.post_chunk(made.frames, made.seconds)
+            self._recording.write(made)
+            self.steering.mark_shown()
 
-    def _show_anew(self, picture: np.ndarray, poster: np.ndarray) -> None:
-        self._picture, self._still, self._latest = picture, poster, None
+    def _start_from(self, picture: Picture) -> None:
+        self.picture, self._latest = picture, None
         self._resets += 1
         self._started, self._error = False, ""
+        self.steering.restart()
         if self.viewer:
-            self.viewer.post_still(poster)
-        self._publish()
+            self.viewer.post_still(picture.poster)
+        self.publish()
         self.stir()
 
-    def _on_disk(self, work: Callable[[], None]) -> asyncio.Future[str]:
-        """Queue work for the recorder. It is done even if the caller is cancelled."""
-        future = asyncio.get_running_loop().run_in_executor(self._disk, _failure_of, work)
-        future.add_done_callback(self._after_disk)
-        return asyncio.shield(future)
+    def _constants(self) -> dict[str, Any]:
+        game = self._game
+        return {
+            "name": game.name,
+            "fps": FPS,
+            "looks": game.trained.looks,
+            "example": game.example is not None,
+            "given": {"prompt": game.prompt, "picture": self._given and self._given.checksum},
+            "successor": self.run.successor.model_dump(),
+        }
 
-    def _after_disk(self, future: asyncio.Future[str]) -> None:
-        if failure := future.result():
-            logger.warning("%s", failure)
-            self._recording, self._note = False, failure
-        self._publish()
-
-    def _publish(self) -> None:
-        if not self.viewer:
-            return
-        finished = [{"name": video.path.name, "seconds": video.frames / FPS} for video in self.recorder.finished]
-        self.viewer.post_state(
-            {
-                "name": self._game.name,
-                "fps": FPS,
-                "status": self._status(),
-                "error": self._error,
-                "note": self._note,
-                "prompt": self._prompt,
-                "recording": self._recording,
-                "recorded": self.recorder.frames / FPS,
-                "recordings": finished,
-            }
-        )
+    def _state(self) -> dict[str, Any]:
+        return {
+            "status": self._status(),
+            "paused": self._paused,
+            "error": self._error,
+            "note": self._note,
+            "prompt": self._prompt,
+            "picture": self.picture and {"source": self.picture.source, "checksum": self.picture.checksum},
+            "quality": self._game.ladder and self._game.ladder.describe(),
+            "queued": self.steering.queued,
+            "recording": self._recording.on,
+            "recorded": self.recorder.frames / FPS,
+            "recordings": [{"name": name, "seconds": frames / FPS} for name, frames in self.run.recordings.items()],
+        }
 
     def _status(self) -> str:
-        if self._picture is None:
+        if self.picture is None:
             return "empty"
         if self._error:
             return "failed"
         return "starting" if self._latest is None else "running"
-
-
-def _failure_of(work: Callable[[], None]) -> str:
-    try:
-        work()
-    except Exception as error:  # the encoder has errors of its own, and none may end the world
-        return " ".join([f"The recording stopped. {error}", *getattr(error, "__notes__", [])])
-    return ""

@@ -4,19 +4,17 @@ import io
 import threading
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
 
-from port.config import Settings
+from port.models.lingbot.config import Settings
 from port.models.lingbot.inputs.poses import sample_poses
 from port.play.access import listen
+from port.play.game import Game, frame_size
 from port.play.model import Model
-from port.play.recorder import Recorder
 from port.play.server import serving
-from port.play.session import Game, frame_size
 from tests.cli.harness import picture
 
 SETTINGS = Settings(max_area=128 * 80, chunk_size=2)
@@ -43,7 +41,7 @@ class Panorama:
 
     def __init__(self, image, prompt):
         self.height, self.width = frame_size(image, SETTINGS)
-        self.prompt, self.index, self.pose = prompt, 0, np.eye(4)
+        self.prompt, self.index, self.pose, self.recipe = prompt, 0, np.eye(4), {"seed": 0}
 
     @property
     def next_actions(self):
@@ -56,7 +54,9 @@ class Panorama:
             path.append(path[-1] @ move)
         times = np.arange(1 if self.index else 4, 4 * len(poses) + 1) / 4
         self.pose, self.index = path[-1], self.index + 1
-        return SimpleNamespace(frames=np.stack([self._draw(pose) for pose in sample_poses(np.stack(path), times)]))
+        frames = np.stack([self._draw(pose) for pose in sample_poses(np.stack(path), times)])
+        latents = np.full((16, len(poses), self.height // 8, self.width // 8), self.index, np.float32)
+        return SimpleNamespace(frames=frames, latents=latents)
 
     def _draw(self, pose):
         v, u = np.mgrid[: self.height, : self.width] + 0.5
@@ -90,7 +90,7 @@ class Watched:
 
 
 @contextmanager
-def served(folder, begin=Panorama, *, image=PICTURE, prompt="day", settings=SETTINGS, token=None):
+def served(folder, begin=Panorama, *, image=PICTURE, prompt="day", settings=SETTINGS, port=0, **game):
     log = SimpleNamespace(folder=folder, starts=[], steps=[], threads=set())
     log.before_start, log.before_step = lambda: None, lambda index: None
 
@@ -100,11 +100,12 @@ def served(folder, begin=Panorama, *, image=PICTURE, prompt="day", settings=SETT
         log.starts.append((image, prompt))
         return Watched(begin(image, prompt), log)
 
-    model, listener = Model(), replace(listen("127.0.0.1", 0), token=token)
-    game, recorder = Game("<b>test</b>", watched, settings, image, prompt), Recorder(folder, lambda *_: None)
-    log.url, log.port = listener.url, listener.port
+    model, listener = Model(), listen("127.0.0.1", port)
+    game = Game("<b>test</b>", watched, settings, image, prompt, **game)
     try:
-        with serving(game, model, recorder, listener) as session:
+        with serving(game, model, listener, folder, lambda *_: None) as session:
+            log.token, log.port = session.run.identity.token, listener.port
+            log.url = listener.url(log.token)
             log.session, log.held = session, lambda: "".join(sorted(session.steering._down))
             yield log
     finally:

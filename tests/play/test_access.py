@@ -14,10 +14,6 @@ from tests.play.harness import png, served
         {"Origin": "http://other.example"},
         {"Origin": "null"},
         {"Origin": "http://localhost:3000", "Host": "localhost:8765"},
-        {"Origin": "http://rebound.example:8765", "Host": "rebound.example:8765"},
-        {"Host": "localhost.other.example"},
-        {"Host": "127.0.0.1.other.example"},
-        {"Host": "[::1"},
         {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "iframe"},
     ],
     ids=str,
@@ -45,21 +41,64 @@ def test_only_the_page_and_finished_recordings_are_served(server, client):
         assert client.request(path)[0] == 404
 
 
-@pytest.mark.parametrize(("host", "has_token"), [("127.0.0.1", False), ("localhost", False), ("0.0.0.0", True)])
-def test_an_address_that_others_can_reach_gets_a_token(host, has_token):
+@pytest.mark.parametrize(("host", "name"), [("localhost", "127.0.0.1"), ("0.0.0.0", socket.gethostname())])
+def test_the_address_names_the_machine_as_others_see_it(host, name):
     listener = listen(host, 0)
     with listener.socket:
-        expected = (
-            f"{socket.gethostname()}:{listener.port}/{listener.token}" if has_token else f"127.0.0.1:{listener.port}"
-        )
-        assert listener.url == f"http://{expected}/"
-        assert (len(listener.token or "") > 20) == has_token
+        assert (listener.url("t"), listener.is_local) == (f"http://{name}:{listener.port}/t/", host == "localhost")
 
 
-def test_a_token_is_needed_for_everything_and_admits_any_name(tmp_path):
-    with served(tmp_path, token="secret") as server, client_of(f"http://127.0.0.1:{server.port}/") as client:
-        for path in ["", "stream", "picture", "main.js", "secre/", "sécret/", "secrets/", "x/secret/"]:
-            status, body = client.request(path)
-            assert (status, b"token" in body, b"secret" in body) == (403, True, False)
-        assert client.request("secret", headers={"Host": "gpu-box:8765"})[0] == 200
-        assert client.request("secret/", headers={"Origin": "http://other.example"})[0] == 403
+def record(client):
+    """The name of a new recording."""
+    stream = client.connect()
+    count = len(stream.wait(bool)["recordings"])
+    stream.send("record", on=True)
+    stream.more()
+    stream.send("record", on=False)
+    return stream.wait(lambda state: len(state["recordings"]) > count)["recordings"][-1]["name"]
+
+
+def test_everything_needs_the_token_on_loopback_too(server, client):
+    name, token = record(client), server.token
+    assert (client.upload(png())[0], len(token) > 20) == (204, True)
+    with client_of(f"http://127.0.0.1:{server.port}/") as stranger:
+        for start in ["", f"{token[:-1]}/", "é/", f"{token}x/", f"x/{token}/"]:
+            for path in ["", "picture", "main.js", f"recordings/{name}"]:
+                status, body = stranger.request(start + path)
+                assert (status, b"token" in body, token.encode() in body) == (403, True, False)
+        assert stranger.upload(png())[0] == 403
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+            stranger.connect()
+        assert stranger.request(token, headers={"Host": "gpu-box:8765"})[0] == 200
+
+
+def test_other_users_can_read_neither_recordings_nor_the_next_token(server, client, state_home):
+    record(client)
+    stream = client.connect()
+    stream.send("record", on=True)
+    stream.wait(lambda state: state["recorded"])
+    files = [*server.folder.iterdir(), *state_home.rglob("*.json")]
+    assert [path.stat().st_mode & 0o077 for path in files] == [0] * 5  # two videos, their latents and the token
+
+
+def test_a_restart_takes_the_token_that_only_the_page_was_told_and_keeps_the_recordings(tmp_path):
+    with served(tmp_path) as first, client_of(first.url) as client:
+        removed, kept = record(client), record(client)
+        successor = client.connect().wait(bool)["successor"]
+    (tmp_path / removed).unlink()
+    with served(tmp_path, port=first.port) as second, client_of(second.url) as client, client_of(first.url) as old:
+        assert (second.token, old.request()[0]) == (successor["token"], 403)
+        assert [video["name"] for video in client.connect().wait(bool)["recordings"]] == [kept]
+        assert client.request(f"recordings/{kept}") == (200, (tmp_path / kept).read_bytes())
+    with served(tmp_path / "elsewhere", port=first.port) as third:
+        assert (third.token in (first.token, second.token), third.session.run.recordings) == (False, {})
+
+
+def test_a_damaged_or_unwritable_state_folder_costs_only_the_handover(tmp_path, state_home, monkeypatch):
+    with served(tmp_path) as first:
+        [file] = state_home.rglob("*.json")
+    file.write_text("{")
+    for _ in range(2):
+        with served(tmp_path, port=first.port) as later:
+            assert later.token not in (first.token, first.session.run.successor.token)
+        monkeypatch.setenv("XDG_STATE_HOME", str(file))

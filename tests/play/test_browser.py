@@ -2,11 +2,13 @@
 
 import functools
 import os
+import shutil
 import socket
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +17,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from port import World
 from port.errors import NonFiniteError
-from port.inputs.scene import find_image, find_prompt
 from port.io.image import read_image
+from port.models.lingbot.inputs.folders import find_image, find_prompt
+from port.models.lingbot.inputs.trained import Trained
+from port.play.game import Example
+from port.play.measuring import Choice
 from port.play.steering import TAP_SECONDS
 from tests.cli.harness import read_video
 from tests.conftest import device_for
-from tests.play.harness import PATIENCE, png, served, until
+from tests.play.cards import Card, ladder_of
+from tests.play.harness import PATIENCE, PICTURE, png, served, until
 
 MARKUP = "<img src=x onerror=alert(1)> & </textarea> é 世界"
 KEEP_WHAT_IS_SHOWN = """
@@ -40,6 +46,17 @@ document.addEventListener("pointerlockchange", () => {
 });
 """
 AS_TEXT = "shown.map(({ height, width, data }) => [height, width, data.join()])"
+OUT_OF_REACH = """
+[...document.querySelectorAll("footer button, textarea, summary")].filter((control) => {
+  const { left, top, right, bottom } = control.getBoundingClientRect();
+  const onTop = control.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
+  return !onTop || left < 0 || top < 0 || right > innerWidth || bottom > innerHeight;
+}).map((control) => control.textContent)
+"""
+TOY = {
+    "trained": Trained(size=(128, 80), looks={"day": ["noon"], "night": ["moon"]}),
+    "example": Example(PICTURE, "day"),
+}
 
 expect.set_options(timeout=1000 * PATIENCE)
 
@@ -57,15 +74,15 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a tab. No tab may raise an error, or fetch from anywhere but its own address."""
-    context, faults = browser.new_context(viewport={"width": 800, "height": 500}), []
+    context, faults = browser.new_context(viewport={"width": 800, "height": 500}, has_touch=True), []
     context.set_default_timeout(1000 * PATIENCE)
     context.add_init_script(KEEP_WHAT_IS_SHOWN)
 
     def visit(url):
-        page = context.new_page()
+        page, origin = context.new_page(), url.rsplit("/", 2)[0] + "/"
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
         page.goto(url)
         expect(page.locator("#reset")).to_be_enabled()
         return page
@@ -108,9 +125,15 @@ def tunnel(port):
 
 def built_in():
     world = World(device=device_for("portable"))
-    example, settings = world.checkpoint.example, world.checkpoint.defaults
+    example = world.checkpoint.example
+    settings = replace(world.checkpoint.defaults, timestep_indices=(0,))  # one of four is enough to see a turn
     image, prompt = read_image(find_image(example)), find_prompt(example)
-    return {"begin": world.live, "image": image, "prompt": prompt, "settings": settings}
+    return {
+        "begin": functools.partial(world.live, settings=settings),
+        "image": image,
+        "prompt": prompt,
+        "settings": settings,
+    }
 
 
 def slide(frames):
@@ -217,8 +240,8 @@ def test_a_visit_through_a_tunnel_from_no_picture_to_a_downloaded_recording(visi
     def fail(_):
         raise NonFiniteError(MARKUP)
 
-    with served(tmp_path, image=None, prompt=MARKUP, token="secret") as server, tunnel(server.port) as (port, cut):
-        page = visit(f"http://localhost:{port}/secret/")
+    with served(tmp_path, image=None, prompt=MARKUP) as server, tunnel(server.port) as (port, cut):
+        page = visit(f"http://localhost:{port}/{server.token}/")
         expect(page.locator("#prompt")).to_have_value(MARKUP)
         expect(page.locator("#name")).to_have_text("<b>test</b>")
         page.set_input_files("#file", {"name": "<i>.png", "mimeType": "image/png", "buffer": b"text"})
@@ -244,6 +267,18 @@ def test_a_visit_through_a_tunnel_from_no_picture_to_a_downloaded_recording(visi
         expect(page.locator("#curtain")).to_be_hidden()
 
 
+def test_the_page_shows_what_auto_chose_and_the_player_can_change_it(visit, tmp_path):
+    ladder = ladder_of(Card({Choice("fast", "f16"): 20}))
+    with served(tmp_path, ladder.begin, ladder=ladder) as server:
+        page = visit(server.url)
+        expect(page.locator("#quality option:checked")).to_have_text("auto: fast")
+        expect(page.locator("#precision option:checked")).to_have_text("auto: f16")
+        page.select_option("#quality", "balanced")
+        until(lambda: ladder.describe()["chosen"] == {"quality": "balanced", "precision": "f16"})
+        expect(page.locator("#quality option:checked")).to_have_text("balanced")
+        expect(page.locator("#view")).to_be_focused()
+
+
 def test_the_newest_tab_plays_and_the_other_can_take_the_world_back(visit, server):
     first, second = visit(server.url), visit(server.url)
     expect(first.locator("#message")).to_contain_text("another tab")
@@ -252,3 +287,67 @@ def test_the_newest_tab_plays_and_the_other_can_take_the_world_back(visit, serve
     expect(second.locator("#message")).to_contain_text("another tab")
     expect(first.locator("#curtain")).to_be_hidden()
     assert len(server.starts) == 1
+
+
+def test_a_paused_page_keeps_all_it_has_through_a_reload_and_restarts(visit, tmp_path, state_home, caplog):
+    caplog.set_level("INFO", "port")  # as the command line does
+
+    def assert_restored(server):
+        expect(page.locator("#note")).to_contain_text("restarted")
+        expect(page.locator("#message")).to_have_text("Paused")
+        expect(page.locator("#prompt")).to_have_value("day and night")
+        assert (page.url, server.session.picture.file, server.starts) == (server.url, png(200, 200), [])
+
+    with served(tmp_path, **TOY) as first:
+        page = visit(first.url)
+        page.fill("#prompt", "day and night")
+        page.click("#apply")
+        page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": png(200, 200)})
+        expect(page.locator("#note")).to_contain_text("cropped")
+        page.click("#record")
+        until(lambda: first.session.recorder.frames)
+        page.click("#pause")
+        until(lambda: first.session._paused)
+        with page.expect_request_finished(lambda request: request.url.endswith("/picture")):
+            page.reload()
+        expect(page.locator("#message")).to_have_text("Paused")
+    with served(tmp_path, port=first.port, **TOY) as second:
+        assert_restored(second)
+        with page.expect_download() as download:
+            page.locator("#recordings a").last.click()
+        assert read_video(download.value.path()).shape[1:] == (80, 128, 3)
+    shutil.rmtree(state_home)
+    with served(tmp_path, port=first.port, **TOY) as third:
+        page.on("dialog", lambda dialog: dialog.accept(third.url))
+        page.get_by_text("Enter the address…").click()
+        assert_restored(third)
+        page.click("#remedy")
+        until(lambda: third.steps and third.steps[0].prompt == "day and night")
+        page.click("#example")
+        expect(page.locator("#prompt")).to_have_value("day")
+
+
+def test_the_buttons_can_be_reached_and_tapped_and_space_does_not_press_them(visit, tmp_path):
+    begun, allowed = threading.Event(), threading.Event()
+    with served(tmp_path, **TOY) as server:
+        page = visit(server.url)
+        expect(page.locator("#curtain")).to_be_hidden()
+        expect(page.locator("#words")).to_contain_text("day and night")
+        for width, height in [(320, 568), (568, 280), (390, 664), (844, 340)]:
+            page.set_viewport_size({"width": width, "height": height})
+            assert page.evaluate(OUT_OF_REACH) == [], (width, height)
+        page.click("#reset")
+        page.keyboard.press("Space")
+        until(lambda: len(server.starts) > 1 and server.session._latest is not None)
+        server.before_step = lambda _: (begun.set(), allowed.wait(PATIENCE))
+        begun.wait(PATIENCE)
+        for _ in range(2):
+            page.touchscreen.tap(422, 100)
+        page.dispatch_event("#view", "dblclick")  # as a phone does then
+        for key in "jlw":
+            page.tap(f"[data-key={key}]")
+        expect(page.locator("#queued")).to_have_text("← → W")
+        assert (page.evaluate("document.pointerLockElement"), server.session._resets) == (None, 1)
+        allowed.set()
+        expect(page.locator("#queue")).to_be_hidden()
+    assert sum(not np.allclose(move, np.eye(4)) for step in server.steps for move in step.poses) == 3

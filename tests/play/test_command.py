@@ -7,11 +7,15 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from port import Settings, World
+from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.request import Request
+from port.play.opening import open_game
 from port.play.steering import TAP_SECONDS
 from tests.cli.harness import picture, read_video, run
 from tests.live.helpers import CHECKPOINT as NO_EXAMPLE
@@ -26,16 +30,13 @@ from port.models.lingbot.world import World
 from tests.play.harness import Panorama
 
 class Stuck(Panorama):
-    def save(self, path):
-        path.touch()
-
     def step(self, *, poses):
         if self.index:
             print("stuck", flush=True)
             time.sleep(3600)
         return super().step(poses=poses)
 
-World.__init__ = lambda *_, **__: None
+World.__init__ = lambda self, checkpoint, **_: setattr(self, "checkpoint", checkpoint)
 World.live = lambda self, image, prompt, *_, **__: Stuck(image, prompt)
 main()
 """
@@ -51,7 +52,7 @@ def playing(program, folder, *flags):
         subprocess.Popen(command, env=os.environ | {"TMPDIR": scratch}, **options) as process,
     ):
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())
+            address = re.search(r"http://127\.0\.0\.1:\d+/[\w-]+/", process.stdout.readline())
             assert address, process.stderr.read()
             with client_of(address[0]) as client:
                 yield process, client
@@ -77,10 +78,13 @@ def test_it_shows_what_the_python_api_gives_and_a_kill_keeps_the_recording(tmp_p
         process.send_signal(signal.SIGTERM)
         assert stream.close_code() == 1001
         out, errors = process.communicate(timeout=PATIENCE)
-    [video] = tmp_path.iterdir()
+    [video] = tmp_path.glob("*.mp4")
     assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
     assert f"Wrote {video}: 26 frames" in out
     assert read_video(video).shape == (26, 16, 32, 3)
+    again = ["-o", tmp_path / "again.npy", "--checkpoint", NO_EXAMPLE, "--runtime=wgpu"]
+    assert run("decode", video.with_suffix(".latents.safetensors"), *again).exit_code == 0
+    assert np.array_equal(np.load(tmp_path / "again.npy"), np.concatenate(shown * 2))
 
     settings = Settings(**sizes)
     live = World(NO_EXAMPLE, device=portable_device).live(picture(16, 32), PROMPT, settings, seed=3)
@@ -97,7 +101,7 @@ def test_an_interrupt_does_not_wait_for_a_slow_chunk(tmp_path):
         assert process.stdout.readline() == "stuck\n"
         process.send_signal(signal.SIGTERM)
         assert process.wait(PATIENCE) == 130
-    [video] = tmp_path.iterdir()
+    [video] = tmp_path.glob("*.mp4")
     assert (len(read_video(video)), "partial" in video.name) == (5, False)
 
 
@@ -119,7 +123,7 @@ def test_a_busy_port():
     ],
 )
 def test_bad_flags_stop_it_before_a_device_is_opened(monkeypatch, flags, message):
-    monkeypatch.setattr(World, "__init__", lambda *_, **__: pytest.fail("A device was opened."))
+    monkeypatch.setattr("port.gpu.open_device", lambda *_, **__: pytest.fail("A device was opened."))
     result = run("play", "--port", 0, "--checkpoint", NO_EXAMPLE, *flags)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
 
@@ -134,6 +138,15 @@ def test_a_runtime_that_aborts_still_names_the_recording(tmp_path):
         stream.wait(lambda state: state["recorded"])
         stream.send("more")
         _, errors = process.communicate(timeout=PATIENCE)
-    [video] = tmp_path.iterdir()
+    [video] = tmp_path.glob("*.mp4")
     assert (process.returncode, f"playable video: {video}" in errors) == (2, True)
     assert len(read_video(video)) >= 4  # the newest frame had not reached the disk
+
+
+@pytest.mark.parametrize("max_area", [10400, 40000])
+def test_the_built_in_world_gets_its_own_shape_and_warns_of_another_size(max_area, caplog, trained_by_default):
+    checkpoint = open_checkpoint()
+    request = Request(image=picture(300, 200), prompt="night", settings=Settings(max_area=max_area))
+    game = open_game(request, checkpoint.example, checkpoint.defaults, lambda: SimpleNamespace(checkpoint=checkpoint))
+    assert (game.picture.shape, game.prompt, "meadow" in game.example.prompt) == ((80, 128, 3), "night", True)
+    assert ("--max-area" in caplog.text) == (max_area != 10400)

@@ -4,9 +4,13 @@ import threading
 import numpy as np
 import pytest
 
-from port.config import Settings
 from port.errors import DeviceError, NonFiniteError
 from port.io import encoders
+from port.models.lingbot.config import Settings
+from port.models.lingbot.inputs.trained import Trained
+from port.models.lingbot.latents import read_latents
+from port.play.game import Example
+from port.play.recorder import latents_of
 from port.play.routes import MAX_UPLOAD_BYTES, TAKEN_OVER
 from tests.cli.harness import picture, read_video
 from tests.play.client import client_of
@@ -81,6 +85,33 @@ def test_a_tap_during_a_slow_chunk_steers_the_next(server, client):
     allowed.set()
     stream.chunk(), stream.more(), stream.more()
     assert [is_still(step) for step in server.steps] == [True, False, True]
+
+
+def test_a_tap_while_the_world_starts_steers_its_first_chunk(server, client):
+    allowed = threading.Event()
+    server.before_start = lambda: allowed.wait(PATIENCE)
+    stream = client.connect()
+    stream.send("more")
+    stream.send("keys", keys="w")
+    stream.send("keys", keys="")
+    stream.wait(lambda state: state["queued"] == ["w"])
+    allowed.set()
+    stream.chunk()
+    assert not is_still(server.steps[0])
+
+
+def test_a_world_that_knows_one_shape_gets_the_middle_of_another_and_can_go_back_to_its_example(tmp_path):
+    game = {"trained": Trained(size=(128, 80)), "example": Example(PICTURE, "noon")}
+    with served(tmp_path, **game) as server, client_of(server.url) as client:
+        stream = client.connect()
+        assert client.upload(png(280, 128))[0] == 204
+        assert stream.more().shape == (5, 80, 128, 3)
+        assert "Example goes back" in stream.state["note"]
+        stream.send("example")
+        stream.more()
+    [(cropped, _), (example, prompt)] = server.starts
+    assert np.array_equal(cropped, picture(280, 128)[100:180])
+    assert (np.array_equal(example, PICTURE), prompt) == (True, "noon")
 
 
 def test_a_reset_drops_the_chunk_under_way_and_keeps_the_prompt(server, client):
@@ -167,10 +198,14 @@ def test_a_recording_outlasts_a_reset_a_new_size_a_disconnect_and_the_server(tmp
         names = [video["name"] for video in state["recordings"]]
         assert client.request(f"recordings/{names[0]}") == (200, (tmp_path / names[0]).read_bytes())
         last = [stream.more()]
-    [third] = {path.name for path in tmp_path.iterdir()} - set(names)
+    [third] = {path.name for path in tmp_path.glob("*.mp4")} - set(names)
     assert "partial" not in third
     for name, chunks in zip([*names, third], [wide, square, last], strict=True):
         assert_recorded(tmp_path / name, chunks)
+        assert read_latents(latents_of(tmp_path / name)).frames == sum(map(len, chunks))
+    stretches = read_latents(latents_of(tmp_path / names[0])).stretches
+    chunk_numbers = [[part[0, :, 0, 0].tolist() for part in stretch] for stretch in stretches]
+    assert chunk_numbers == [[[1, 1], [2, 2, 3, 3]], [[], [1, 1]]]
 
 
 def test_a_full_disk_ends_the_recording_but_not_its_frames_or_the_world(server, client, monkeypatch):

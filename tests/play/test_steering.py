@@ -44,7 +44,7 @@ def test_taps_add_up_and_outlast_a_chunk_that_cannot_be_steered(hands):
     for keys in ["l", "", "lw", ""]:
         hands.hold(keys, 0.05)
     assert hands.steering.take(0).shape == (0, 4, 4)
-    assert_same(hands.chunks(1), "lw-4,l-4")
+    assert_same(hands.chunks(1), "l-4,lw-4")
 
 
 def test_a_tap_during_which_a_chunk_begins_is_still_a_tap(hands):
@@ -81,3 +81,41 @@ def test_a_release_leaves_nothing_to_do_and_a_restart_levels_the_camera(hands):
     hands.hold("w", 1)
     hands.steering.restart()
     assert_same(hands.chunks(1), "w-16")
+
+
+def tap(hands, keys):
+    for key in keys:
+        hands.hold(key, 0.05)
+        hands.hold("", 0.05)
+
+
+def test_taps_take_their_turns_over_as_many_chunks_as_they_need(hands):
+    tap(hands, "jlwwwww")
+    first = hands.chunks(1)
+    assert hands.steering.queued == list("jlwwwww")
+    hands.steering.mark_shown()
+    assert hands.steering.queued == list("www")
+    assert_same(np.concatenate([first, hands.chunks(2)]), "j-4,l-4,w-20")
+    assert hands.steering.queued == []
+
+
+def test_a_tap_that_is_still_down_waits_behind_those_before_it(hands):
+    tap(hands, "llll")
+    hands.hold("l", 0.05)
+    first = hands.chunks(1)
+    hands.hold("", 0.05)
+    assert_same(np.concatenate([first, hands.chunks(1)]), "l-20")
+
+
+def test_a_tap_while_a_key_is_held_goes_with_it(hands):
+    for keys in ["w", "wl", "w"]:
+        hands.hold(keys, 0.1)
+    assert_same(hands.chunks(1), "wl-4,w-12")
+
+
+def test_what_is_queued_can_be_cancelled(hands):
+    tap(hands, "ww")
+    hands.steering.look(5, 0)
+    assert hands.steering.queued == ["w", "w", "mouse"]
+    hands.steering.cancel()
+    assert_same(hands.chunks(1), "none-16")

@@ -1,4 +1,4 @@
-// The keyboard, the mouse and the buttons that stand for keys, as `keys` and `look` messages.
+// The keyboard, the mouse and the buttons that stand for keys, as `keys`, `look` and `cancel` messages.
 
 // By position, so that other layouts have them under the same fingers.
 const KEYS = {
@@ -8,55 +8,80 @@ const KEYS = {
 };
 const DEGREES_PER_PIXEL = 0.08;
 
+// Returns a function that sends the keys that are down once more.
 export function steer(view, buttons, send) {
-  const down = new Map(); // from a key's code or a pointer's id to the letter that it holds
-
-  function publish() {
-    const keys = new Set(down.values());
-    for (const button of buttons) button.classList.toggle("down", keys.has(button.dataset.key));
-    send({ type: "keys", keys: [...keys].join("") });
-  }
-
-  function press(source, key) {
-    down.set(source, key);
-    publish();
-  }
-
-  function lift(source) {
-    if (down.delete(source)) publish();
-  }
-
-  function liftAll() {
-    down.clear();
-    publish();
-  }
-
-  const isTyping = (event) => event.target instanceof HTMLTextAreaElement;
-
-  addEventListener("keydown", (event) => {
-    if (event.key === "Meta") liftAll(); // macOS reports no release while it is down
-    if (!(event.code in KEYS) || isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    if (!down.has(event.code)) press(event.code, KEYS[event.code]);
+  const held = new Held(buttons, send);
+  followKeyboard(held, view, send);
+  followButtons(held, buttons);
+  followPointer(view, (x, y) => {
+    if (x || y) send({ type: "look", right: x * DEGREES_PER_PIXEL, up: -y * DEGREES_PER_PIXEL });
   });
-  addEventListener("keyup", (event) => lift(event.code));
-  addEventListener("focusin", (event) => isTyping(event) && liftAll());
-  addEventListener("blur", liftAll);
-  document.addEventListener("visibilitychange", liftAll);
+  addEventListener("blur", () => held.liftAll());
+  document.addEventListener("visibilitychange", () => held.liftAll());
+  addEventListener("contextmenu", (event) => event.defaultPrevented || held.liftAll());
+  return () => held.publish();
+}
 
+class Held {
+  #down = new Map(); // from a key's code or a pointer's id to the letter that it holds
+  #buttons;
+  #send;
+
+  constructor(buttons, send) {
+    this.#buttons = buttons;
+    this.#send = send;
+  }
+
+  press(source, key) {
+    if (this.#down.get(source) === key) return;
+    this.#down.set(source, key);
+    this.publish();
+  }
+
+  lift(source) {
+    if (this.#down.delete(source)) this.publish();
+  }
+
+  liftAll() {
+    this.#down.clear();
+    this.publish();
+  }
+
+  publish() {
+    const keys = new Set(this.#down.values());
+    for (const button of this.#buttons) button.classList.toggle("down", keys.has(button.dataset.key));
+    this.#send({ type: "keys", keys: [...keys].join("") });
+  }
+}
+
+function followKeyboard(held, view, send) {
+  const isTyping = (event) => event.target instanceof HTMLTextAreaElement;
+  addEventListener("keydown", (event) => {
+    if (event.key === "Meta") held.liftAll(); // macOS reports no release while it is down
+    if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "Escape") send({ type: "cancel" });
+    if (event.code === "Space" && event.target === view) event.preventDefault(); // which would scroll
+    if (!(event.code in KEYS)) return;
+    event.preventDefault();
+    held.press(event.code, KEYS[event.code]);
+  });
+  addEventListener("keyup", (event) => held.lift(event.code));
+  addEventListener("focusin", (event) => isTyping(event) && held.liftAll());
+}
+
+function followButtons(held, buttons) {
   for (const button of buttons) {
-    button.addEventListener("pointerdown", (event) => {
-      button.setPointerCapture(event.pointerId);
-      press(event.pointerId, button.dataset.key);
-    });
-    button.addEventListener("lostpointercapture", (event) => lift(event.pointerId));
+    button.addEventListener("pointerdown", (event) => held.press(event.pointerId, button.dataset.key));
     button.addEventListener("contextmenu", (event) => event.preventDefault()); // which a long touch opens
   }
-  addEventListener("contextmenu", (event) => event.defaultPrevented || liftAll());
+  for (const type of ["pointerup", "pointercancel"]) addEventListener(type, (event) => held.lift(event.pointerId));
+}
 
-  const look = (x, y) => (x || y) && send({ type: "look", right: x * DEGREES_PER_PIXEL, up: -y * DEGREES_PER_PIXEL });
+function followPointer(view, look) {
   let dragged = null;
+  let isMouse = false;
   view.addEventListener("pointerdown", (event) => {
+    isMouse = event.pointerType === "mouse";
     if (event.button !== 0 || document.pointerLockElement) return;
     view.setPointerCapture(event.pointerId);
     dragged = event;
@@ -70,8 +95,7 @@ export function steer(view, buttons, send) {
       dragged = event;
     }
   });
-  // A browser refuses for a moment after Esc, and dragging still works.
-  view.addEventListener("dblclick", () => view.requestPointerLock?.()?.catch(() => {}));
-
-  return publish;
+  // Only a mouse is captured: a finger has no Esc. A browser refuses for a moment after Esc, and dragging still works.
+  view.addEventListener("dblclick", () => isMouse && view.requestPointerLock?.()?.catch(() => {}));
+  addEventListener("pointerdown", (event) => event.pointerType === "mouse" || document.exitPointerLock?.());
 }

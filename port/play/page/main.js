@@ -1,175 +1,145 @@
-// The connection, and everything around the view. Text from the server or the user is only ever set as text.
+// What the page does with the server's messages and the player's buttons.
 
+import { Connection } from "./connection.js";
 import { steer } from "./controls.js";
+import { showChanges, showControls, showCurtain, showFigures, ui } from "./panel.js";
+import { KeptUpload, offerPictures, upload } from "./pictures.js";
 import { Player } from "./player.js";
 
-const TAKEN_OVER = 4000;
-const RETRY_MS = 1000;
-const TAB = Math.random().toString(36).slice(2);
+const LOST = "The connection to port play is lost; its terminal may say why. Trying again…";
+const MOVED = "port play was restarted and printed a new address. Enter it here to keep your prompt and picture.";
 
-const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((element) => [element.id, element]));
-let socket = null;
-let link = "connecting"; // or "open", "lost" or "taken"
-let state = null;
+let state = null; // the server's
 let paused = false;
-let uploadNote = "";
+let restoring = false;
+let notice = ""; // the page's own, shown before the server's note
 
-const player = new Player(ui.view, () => send({ type: "more" }));
+const kept = new KeptUpload();
+const player = new Player(ui.view, () => connection.send({ type: "more" }));
+const connection = new Connection({ opened, message: receive, picture: (blob) => player.receive(blob), closed });
 const sendKeys = steer(ui.view, document.querySelectorAll("[data-key]"), (message) => {
-  if (!paused) send(message);
-  else if (message.type === "keys") send({ type: "keys", keys: "" });
+  if (!paused || message.type === "cancel") connection.send(message);
+  else if (message.type === "keys") connection.send({ type: "keys", keys: "" });
 });
 
-function send(message) {
-  if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(message));
+function opened(first, restarted) {
+  if (state && restarted) restore(state, first);
+  setPaused(state ? paused : first.paused);
 }
 
-function connect() {
-  const address = new URL(`stream?tab=${TAB}${link === "lost" ? "&retry" : ""}`, location.href);
-  socket = new WebSocket(address.href.replace(/^http/, "ws"));
-  socket.onopen = sendKeys;
-  socket.onmessage = ({ data }) => (typeof data === "string" ? receive(JSON.parse(data)) : player.receive(data));
-  socket.onclose = ({ code }) => {
-    link = code === TAKEN_OVER ? "taken" : "lost";
-    if (link === "lost") setTimeout(connect, RETRY_MS);
-    player.forget();
-    render();
-  };
+function closed() {
+  player.forget();
+  render();
 }
 
 function receive(message) {
   if (message.type === "chunk") return player.expectChunk(message.frames, message.seconds);
   if (message.type === "still") return player.expectStill();
-  if (ui.prompt.value === shownPrompt(state)) ui.prompt.value = message.prompt; // unless it is being edited
-  if (JSON.stringify(message.recordings) !== JSON.stringify(state?.recordings)) listRecordings(message.recordings);
-  [state, link, player.fps] = [message, "open", message.fps];
+  showChanges(state, message);
+  kept.follow(message.picture);
+  [state, player.fps] = [message, message.fps];
   render();
 }
 
-// A text box has one kind of line end.
-const shownPrompt = (state) => state?.prompt.replace(/\r\n?/g, "\n") ?? "";
+// Give a restarted server the prompt and the picture that the last had, unless its command line names new ones.
+async function restore(before, now) {
+  const source = before.given.picture === now.given.picture ? before.picture?.source : "given";
+  const prompt = before.given.prompt === now.given.prompt ? before.prompt : now.prompt;
+  notice = `port play was restarted, so the world begins again.${before.recording ? " The recording has ended." : ""}`;
+  if (source === "example") connection.send({ type: "example" });
+  if (source === "example" || prompt !== now.prompt) connection.send({ type: "prompt", text: prompt });
+  if (source !== "upload") return;
+  restoring = true;
+  const file = await kept.file;
+  const failure = file ? await upload(file, "Your picture") : "Choose your picture again.";
+  [restoring, notice] = [false, `${notice} ${failure}`.trim()];
+  render();
+}
 
-// What covers the view, if anything: a message, and perhaps a button's label and action.
 function curtain() {
-  if (link === "connecting") return ["Connecting…"];
-  if (link === "lost") return ["The connection to port play is lost; its terminal may say why. Trying again…"];
-  if (link === "taken") return ["This world is being played in another tab.", "Play here", takeOver];
-  if (state.status === "empty") return ["Choose or drop a picture to start from.", "Choose a picture…", choose];
-  if (state.status === "failed") return [state.error, "Start again", reset];
-  if (paused) return ["Paused", "Resume", togglePause];
-  if (state.status === "starting") return ["Starting the world…"];
-  return [];
+  const { link } = connection;
+  if (link === "lost") return { message: LOST };
+  if (link === "moved") return { message: MOVED, label: "Enter the address…", action: askAddress };
+  if (link === "taken") return { message: "This world is being played in another tab.", label: "Play here", action: takeOver };
+  if (link === "connecting" || restoring || !state) return { message: "Connecting…" };
+  if (state.status === "empty") return { message: "Choose or drop a picture to start from.", label: "Choose a picture…", action: choose };
+  if (state.status === "failed") return { message: state.error, label: "Start again", action: reset, failed: true };
+  if (paused) return { message: "Paused", label: "Resume", action: () => setPaused(false) };
+  if (state.status === "starting") return { message: "Starting the world…", slow: true };
+  return {};
 }
 
 function render() {
-  const [message, label, action] = curtain();
-  const open = link === "open";
-  player.playing = open && !paused && ["starting", "running"].includes(state.status);
-  ui.curtain.hidden = !message;
-  ui.curtain.classList.toggle("failed", open && state.status === "failed");
-  write(ui.message, message);
-  ui.patience.hidden = !(player.playing && state.status === "starting");
-  ui.remedy.hidden = !label;
-  write(ui.remedy, label);
-  ui.remedy.onclick = action;
-  ui.controls.disabled = !open;
-  if (message) document.exitPointerLock?.();
-  if (!state) return;
-  write(ui.name, state.name);
-  write(ui.note, uploadNote || state.note);
-  write(ui.pause, paused ? "Resume" : "Pause");
-  write(ui.record, state.recording ? `Stop · ${duration(state.recorded)}` : "Record");
-  ui.record.ariaPressed = state.recording;
-  ui.apply.disabled = ui.prompt.value === shownPrompt(state);
-}
-
-function renderFigures() {
-  const rate = (fps) => (fps === null ? "–" : `${fps.toFixed(fps >= 100 ? 0 : fps > 0 && fps < 1 ? 2 : 1)} fps`);
-  write(ui.size, ui.view.width ? `${ui.view.width}×${ui.view.height}` : "–");
-  write(ui.generated, rate(player.generatedRate));
-  write(ui.shown, rate(player.shownRate));
-  ui.waiting.hidden = !(player.stalled && ui.curtain.hidden);
-}
-
-// Setting the same text again would drop a selection, and make a screen reader repeat it.
-function write(element, text = "") {
-  if (element.textContent !== text) element.textContent = text;
-}
-
-const duration = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
-
-function listRecordings(recordings) {
-  const items = recordings.map(({ name, seconds }) => {
-    const [item, anchor] = [document.createElement("li"), document.createElement("a")];
-    Object.assign(anchor, { href: `recordings/${encodeURIComponent(name)}`, download: name, textContent: name });
-    item.append(anchor, ` ${seconds.toFixed(1)} s`);
-    return item;
-  });
-  ui.recordings.replaceChildren(...items.reverse());
+  const { open } = connection;
+  player.playing = open && !paused && !restoring && ["starting", "running"].includes(state?.status);
+  showCurtain(curtain());
+  if (state) showControls(state, { open, paused, notice });
 }
 
 function takeOver() {
-  link = "connecting";
-  connect();
+  connection.takeOver();
   render();
 }
 
-function togglePause() {
-  paused = !paused;
+function askAddress() {
+  const token = window.prompt("The address that port play printed:")?.match(/:\d+\/([\w-]+)/)?.[1];
+  if (token) connection.moveTo(token);
+  render();
+}
+
+function setPaused(on) {
+  paused = on;
+  connection.send({ type: "pause", on });
   sendKeys();
   render();
+}
+
+// Something that the player asks for, which makes the last notice stale.
+function command(message) {
+  notice = "";
+  connection.send(message);
+}
+
+function startAgain(type) {
+  command({ type });
+  setPaused(false);
+}
+
+function reset() {
+  startAgain("reset");
 }
 
 function choose() {
   ui.file.click();
 }
 
-function reset() {
-  [paused, uploadNote] = [false, ""];
-  send({ type: "reset" });
+async function usePicture(file) {
+  if (!file || !connection.open) return;
+  notice = `Reading ${file.name}…`;
   render();
+  notice = await upload(file, file.name);
+  setPaused(paused && Boolean(notice));
 }
 
-async function upload(file) {
-  if (!file || link !== "open") return;
-  uploadNote = `Reading ${file.name}…`;
-  render();
-  try {
-    const response = await fetch("picture", { method: "POST", body: file });
-    uploadNote = response.ok ? "" : `${file.name}: ${await response.text()}`;
-    paused &&= !response.ok;
-  } catch {
-    uploadNote = `${file.name} could not be sent. It may be a folder, or too large.`;
-  }
-  render();
-}
-
-ui.pause.onclick = togglePause;
+offerPictures(ui.file, ui.prompt, usePicture);
+ui.pause.onclick = () => setPaused(!paused);
 ui.reset.onclick = reset;
+ui.example.onclick = () => startAgain("example");
 ui.choose.onclick = choose;
-ui.record.onclick = () => {
-  uploadNote = "";
-  send({ type: "record", on: !state.recording });
+ui.record.onclick = () => command({ type: "record", on: !state.recording });
+ui.cancel.onclick = () => connection.send({ type: "cancel" });
+
+ui.quality.onchange = ui.precision.onchange = () => {
+  const again = ui.quality.value === "again";
+  if (again) ui.quality.value = "auto";
+  command({ type: "quality", quality: ui.quality.value, precision: ui.precision.value, again });
+  setPaused(false);
+  ui.view.focus(); // or the keys that steer would pick from the list
 };
-ui.file.onchange = () => {
-  upload(ui.file.files[0]);
-  ui.file.value = ""; // so that the same file can be chosen again
-};
-addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
-addEventListener("drop", (event) => {
-  if (!event.dataTransfer.files.length) return;
-  event.preventDefault();
-  upload(event.dataTransfer.files[0]);
-});
-addEventListener("paste", ({ clipboardData, target }) => {
-  // Office programs put a picture of the text beside the text.
-  if (target !== ui.prompt || !clipboardData.types.includes("text/plain")) upload(clipboardData.files[0]);
-});
 
 ui.prompting.onsubmit = (event) => {
   event.preventDefault();
-  uploadNote = "";
-  send({ type: "prompt", text: ui.prompt.value });
+  command({ type: "prompt", text: ui.prompt.value });
   ui.view.focus();
 };
 ui.prompt.oninput = render;
@@ -182,5 +152,11 @@ ui.prompt.onkeydown = (event) => {
   }
 };
 
-setInterval(renderFigures, 200);
-connect();
+// A click leaves the focus on the view, or Space and Enter would press the button again. Tab still reaches it.
+addEventListener("mousedown", (event) => {
+  if (!event.target.closest?.("button, summary, a")) return;
+  event.preventDefault();
+  ui.view.focus({ preventScroll: true });
+});
+
+setInterval(() => showFigures(player), 200);
