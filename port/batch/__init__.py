@@ -1,0 +1,1 @@
+"""Many videos from one loaded model, here or on a Ray cluster."""
