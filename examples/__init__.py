@@ -1,0 +1,1 @@
+"""Examples, which are not installed. Run them from the repository's root."""

@@ -1,0 +1,278 @@
+"""A model with its example: what is captured as a graph, and what is recorded to verify that."""
+
+import inspect
+import logging
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from port.compiler.capture.calls import Calls, is_tensor
+from port.compiler.capture.memory import host_array, kind_of, saturated
+from port.compiler.capture.rules import RULES
+from port.compiler.capture.tracer import Tracer
+from port.compiler.graph import Change, Graph, HostType, Slot, base_of, needed
+from port.compiler.host import device_array
+from port.compiler.overrides import refuse_unsupported
+from port.compiler.saved import Compiled
+from port.compiler.trees import Tree, replaced
+from port.errors import InputError, UnsupportedError
+from port.gpu import Array
+from port.reference.arithmetic import tf32
+from port.reference.recorder import restoring
+from port.verify.dump import ROOT
+from port.verify.recording import record
+
+logger = logging.getLogger(__name__)
+
+
+class _State(NamedTuple):
+    """A tensor of the model's that a call changes: in place, or by giving the attribute `table[key]` a new one."""
+
+    tensor: Tensor
+    table: dict[str, Any] | None = None
+    key: str = ""
+
+
+class Source:
+    """The model is left as it was found, and so is the example."""
+
+    def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any]) -> None:
+        _check_model(model)
+        self._model = model
+        self._example = _copied((tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs)))
+        self._states: list[_State] = []
+        self._first_values: list[Tensor] = []
+        self.modules = [path or ROOT for path, _ in model.named_modules()]
+
+    def capture(self, overridden: Container[str]) -> Compiled:
+        """Only a run shows which of the model's tensors are state, so a model that has any is run again."""
+        compiled, self._states = self._trace(overridden)
+        self._first_values = [state.tensor.clone() for state in self._states]
+        if all(node.op != "unsupported" for node in compiled.graph.nodes):  # random numbers would never repeat
+            self._check_repeatable()
+        return self._trace(overridden)[0] if self._states else compiled
+
+    def record(self, folder: Path) -> None:
+        """Measuring noise runs each module again, which one that keeps state cannot bear."""
+        args, kwargs = _copied(self._example)
+        before = [(state.tensor, state.tensor.clone()) for state in self._states]
+        with _inference(self._model), _putting_back(before), record(self._model, folder, measure_noise=not before):
+            self._rewind()  # the model may have been called since it was captured
+            self._model(*args, **kwargs)
+
+    def _rewind(self) -> None:
+        for (tensor, table, key), first in zip(self._states, self._first_values, strict=True):
+            tensor.copy_(first)
+            if table:
+                table[key] = tensor
+
+    def _check_repeatable(self) -> None:
+        """What a model remembers besides `_states`, such as a counter, would be compiled in as a constant."""
+        runs = []
+        with _inference(self._model):
+            for _ in range(2):
+                args, kwargs = _copied(self._example)
+                try:
+                    output = self._model(*args, **kwargs)
+                    runs.append([host_array(tensor) for tensor in Tree.of(output, is_tensor).tensors(output)])
+                finally:
+                    self._rewind()
+        if len(runs[0]) != len(runs[1]) or not all(map(_agree, *runs)):
+            raise UnsupportedError(
+                "A second call of the model on the same example gives another result, which a program would not. It "
+                "keeps state in Python, such as a counter, a list or an attribute that starts as None, or draws random "
+                "numbers there. Pass those as arguments, or keep the state in a buffer of a fixed shape."
+            )
+
+    def _trace(self, overridden: Container[str]) -> tuple[Compiled, list[_State]]:
+        model, (args, kwargs) = self._model, _copied(self._example)
+        tracer = Tracer(RULES, {**dict(model.named_buffers()), **dict(model.named_parameters())})
+        calls, trace = Calls(tracer, overridden), _Trace(tracer, _positional(model), args, kwargs, self._states)
+        with _inference(model), _putting_back(tracer.overwritten):
+            attributes = _tensor_attributes(model)
+            with _as_if_exporting(), calls.watching(model), tracer.tracing():
+                output = model(*args, **kwargs)
+            own = [_State(whole) for whole, _ in tracer.overwritten if not trace.is_argument(whole)]
+            return trace.finish(output, calls), own + [state for state in attributes if _was_replaced(tracer, state)]
+
+
+class _Trace:
+    """The inputs of one traced run and, once it has ended, its graph."""
+
+    def __init__(self, tracer: Tracer, positional: list[str], args: Any, kwargs: Any, states: Sequence[_State]) -> None:
+        self._tracer, self._positional, self._states = tracer, positional, states
+        names = [*positional, *map(str, range(len(positional), len(args)))]
+        named = dict(zip(names, args, strict=False)) | kwargs
+        self._named, self._arguments = named, Tree.of(named, is_tensor)
+        self._given: list[Tensor] = list(self._arguments.tensors(named))
+        self._example = [_example_array(*pair) for pair in zip(self._arguments.names(), self._given, strict=True)]
+        self._inputs = [tracer.adopt(tensor) for tensor in self._given]
+        self._initial = [tracer.builder.keep(host_array(s.tensor), tracer.memory.name_of(s.tensor)) for s in states]
+        self._state_inputs = [tracer.adopt(state.tensor) for state in states]
+
+    def is_argument(self, tensor: Tensor) -> bool:
+        return any(tensor.untyped_storage() is given.untyped_storage() for given in self._given)
+
+    def finish(self, output: Any, calls: Calls) -> Compiled:
+        tracer, builder, result = self._tracer, self._tracer.builder, Tree.of(output, is_tensor)
+        tensors: list[Tensor] = list(result.tensors(output))
+        if not tensors:
+            raise InputError(f"The model returns a {type(output).__name__} that holds no tensor: nothing to compile.")
+        outputs, changes = [tracer.read(tensor) for tensor in tensors], self._changes()
+        results = [*outputs, *(final for _, final, _ in changes)]
+        if tracer.escapes:
+            refuse_unsupported(builder.nodes[place] for place in needed(builder.nodes, [*results, *tracer.escapes]))
+        live = set(needed(builder.nodes, results))
+        boundaries = [place for place in calls.root.boundaries() if base_of(builder.nodes, place) in live]
+        nodes, places = builder.pruned([*live, *boundaries, *self._inputs, *self._state_inputs])
+        graph = Graph(
+            nodes=tuple(nodes),
+            positional=tuple(self._positional),
+            arguments=self._arguments,
+            inputs=tuple(
+                Slot(node=places[n], dtype=_host_type(x)) for n, x in zip(self._inputs, self._given, strict=True)
+            ),
+            result=result,
+            outputs=tuple(_result_slot(places[n], x) for n, x in zip(outputs, tensors, strict=True)),
+            changes=tuple(Change(input=places[n], final=places[final], initial=name) for n, final, name in changes),
+            root=calls.root.closed(places),
+            overrides=tuple(calls.overrides),
+        )
+        used = {node.name for node in nodes if node.op == "constant"}.union(self._initial)
+        used.update(name for override in graph.overrides for name in override.weights.values())
+        return Compiled(graph, {name: array for name, array in builder.weights.items() if name in used}, self._example)
+
+    def _changes(self) -> list[tuple[int, int, str | None]]:
+        """Each input that changes, its final node, and the name of its first value if it is state."""
+        changes: list[tuple[int, int, str | None]] = []
+        for node, tensor in zip(self._inputs, self._arguments_afterwards(), strict=True):
+            if tensor.numel() and (final := self._tracer.read(tensor)) != node:
+                changes.append((node, final, None))
+        for node, name, (tensor, table, key) in zip(self._state_inputs, self._initial, self._states, strict=True):
+            changes.append((node, self._tracer.read(table[key] if table else tensor), name))
+        return changes
+
+    def _arguments_afterwards(self) -> list[Tensor]:
+        """A tensor that the model replaces in a cache by one like it counts as updated in place."""
+        if Tree.of(self._named, is_tensor) == self._arguments:
+            now: list[Tensor] = list(self._arguments.tensors(self._named))
+            if all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in zip(now, self._given, strict=True)):
+                return now
+        logger.warning(
+            "The model grows an argument, or changes a plain value in one. A program changes only the values of "
+            "tensors, so take the rest from its result."
+        )
+        return self._given
+
+
+def _check_model(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"`model` is a {type(model).__name__}, but must be a torch.nn.Module. Wrap it in one.")
+    for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InputError(f"{path or 'The model'} is TorchScript, which hides its parts. Use the Python module.")
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise InputError(f"{name} has no values yet. Load the model's weights first, or call a lazy model once.")
+
+
+def _copied(example: Any) -> Any:
+    def copy(value: Tensor | Array) -> Tensor:
+        tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
+        return tensor.resolve_conj().clone(memory_format=torch.contiguous_format)
+
+    return replaced(example, lambda value: isinstance(value, Tensor | np.ndarray), copy)
+
+
+def _agree(first: Array, second: Array) -> bool:
+    """A GPU may add in another order each time."""
+    first, second = first.astype(np.float32), second.astype(np.float32)
+    size = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return first.shape == second.shape and np.allclose(first, second, 0, 1e-4 * size, equal_nan=True)
+
+
+def _positional(model: nn.Module) -> list[str]:
+    parameters = inspect.signature(model.forward).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _example_array(name: str, tensor: Tensor) -> Array:
+    array = host_array(tensor)
+    if kind_of(tensor) == "i32" and saturated(array) is None:
+        raise InputError(f"`{name}` has values beyond 32 bits, in which integers are run.")
+    return device_array(array, kind_of(tensor))
+
+
+def _host_type(tensor: Tensor) -> Any:
+    name = str(tensor.dtype).removeprefix("torch.")
+    others = "complex64" if tensor.is_complex() else "float32" if tensor.is_floating_point() else "int64"
+    return name if name in get_args(HostType) else others
+
+
+def _result_slot(node: int, tensor: Tensor) -> Slot:
+    return Slot(node=node, dtype=_host_type(tensor), finite=kind_of(tensor) == "f32" and bool(tensor.isfinite().all()))
+
+
+def _tensor_attributes(model: nn.Module) -> list[_State]:
+    tables = [table for module in model.modules() for table in (vars(module), module._buffers)]
+    return [_State(value, table, key) for table in tables for key, value in table.items() if isinstance(value, Tensor)]
+
+
+def _was_replaced(tracer: Tracer, state: _State) -> bool:
+    new = state.table and state.table.get(state.key)
+    if (
+        not isinstance(new, Tensor)
+        or new is state.tensor
+        or (new.shape, new.dtype) != (state.tensor.shape, state.tensor.dtype)
+    ):
+        return False
+    return tracer.varies(new) or not torch.equal(new, state.tensor)
+
+
+class _StableSorts(TorchFunctionMode):
+    """PyTorch may put equal keys in any order. Ours keep theirs, and so must those of the recording."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.sort, torch.argsort, Tensor.sort, Tensor.argsort):
+            named = dict(zip(("dim", "descending"), args[1:], strict=False)) | (kwargs or {})
+            return func(*args[:1], **named | {"stable": True})
+        return func(*args, **kwargs or {})
+
+
+@contextmanager
+def _inference(model: nn.Module) -> Iterator[None]:
+    """Eval mode and true f32. The modules get their attributes back afterwards, their mode among them."""
+    with restoring(model), torch.no_grad(), tf32(False), _StableSorts(), ExitStack() as stack:
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)  # it passes nested tensors between modules
+        stack.enter_context(torch.compiler.set_stance("force_eager"))  # for parts under torch.compile
+        model.eval()
+        yield
+
+
+@contextmanager
+def _putting_back(contents: Sequence[tuple[Tensor, Tensor]]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for tensor, before in contents:
+            tensor.copy_(before)
+
+
+@contextmanager
+def _as_if_exporting() -> Iterator[None]:
+    """Libraries ask these before they look at a tensor's values, for instance to leave out a mask of ones."""
+    with ExitStack() as flags:
+        for flag in ("_is_compiling_flag", "_is_exporting_flag"):
+            flags.enter_context(mock.patch.object(torch.compiler, flag, True, create=True))
+        # nn.Transformer does not ask. Unless it is told that a mask is causal, the mask alone gives the same result.
+        hint = "torch.nn.modules.transformer._detect_is_causal_mask"
+        flags.enter_context(mock.patch(hint, lambda mask, is_causal=None, size=None: is_causal is True))
+        yield
