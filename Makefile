@@ -11,7 +11,7 @@ PORT := $(DRIVER) run $(BIN)/python -m port
 # A file stays with one worker, so that two seldom compile the same kernels at once.
 PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
 
-.PHONY: demo test lint wheel-test install drivers browser lock
+.PHONY: demo test models lint wheel-test install drivers browser lock
 .NOTPARALLEL:
 
 # A CPU driver spends most of a first run compiling kernels on one core, so the video is made meanwhile on another.
@@ -23,6 +23,13 @@ demo: drivers
 test: drivers browser
 	OMP_NUM_THREADS=1 $(DRIVER) run $(PYTEST)
 	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(PYTEST) -m "kernels and portable"; fi
+
+# Too slow for CI: compiles and verifies every example model at both precisions, and tries the ops on more seeds.
+MODELS ?= dinov2 resnet50 gpt2 whisper sana_wm wan wan_vae cosmos mamba2
+models: drivers
+	set -e; for model in $(MODELS); do for precision in f32 f16; do \
+	    $(PORT) compile examples/models.py:$$model --precision $$precision -o out/models/$$model; done; done
+	WORLDPORT_SEEDS=8 $(DRIVER) run $(PYTEST) tests/compiler/test_ops.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -4,12 +4,30 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from port.config import Settings
+    from port.compiler.program import Program, compile, load
     from port.errors import PortError
     from port.gpu import Device, Tensor, open_device
-    from port.inputs.camera import CameraPath
+    from port.io.recipes import read_recipe
+    from port.models.lingbot.config import Settings
+    from port.models.lingbot.inputs.camera import CameraPath, read_camera
+    from port.models.lingbot.inputs.lens import read_lens
     from port.models.lingbot.world import Chunk, Live, Rollout, World
+    from port.ops.arrays import (
+        apply,
+        argsort,
+        broadcast_to,
+        cast,
+        concatenate,
+        cumsum,
+        matmul,
+        narrow,
+        reduce,
+        softmax,
+        take,
+        where,
+    )
     from port.ops.attention import attention
+    from port.ops.conv2d import Filter, Geometry, conv2d
     from port.ops.elementwise import add, multiply, permute
     from port.ops.linear import linear
     from port.ops.norm import layer_norm, rms_norm
@@ -22,8 +40,11 @@ __all__ = [
     "Case",
     "Chunk",
     "Device",
+    "Filter",
+    "Geometry",
     "Live",
     "PortError",
+    "Program",
     "Replay",
     "Rollout",
     "Settings",
@@ -31,22 +52,58 @@ __all__ = [
     "Tensor",
     "World",
     "add",
+    "apply",
+    "argsort",
     "attention",
+    "broadcast_to",
+    "cast",
+    "compile",
+    "concatenate",
+    "conv2d",
+    "cumsum",
     "layer_norm",
     "linear",
+    "load",
+    "matmul",
     "multiply",
+    "narrow",
     "open_device",
     "permute",
+    "read_camera",
+    "read_lens",
+    "read_recipe",
     "record",
+    "reduce",
     "rms_norm",
+    "softmax",
+    "take",
+    "where",
 ]
 
 # Imported on first use, so that the command line starts at once.
 _EXPORTS = {
-    "config": ("Settings",),
+    "models.lingbot.config": ("Settings",),
+    "compiler.program": ("Program", "compile", "load"),
     "errors": ("PortError",),
     "gpu": ("Device", "Tensor", "open_device"),
-    "inputs.camera": ("CameraPath",),
+    "models.lingbot.inputs.camera": ("CameraPath", "read_camera"),
+    "models.lingbot.inputs.lens": ("read_lens",),
+    "ops.arrays": (
+        "apply",
+        "argsort",
+        "broadcast_to",
+        "cast",
+        "concatenate",
+        "cumsum",
+        "matmul",
+        "narrow",
+        "reduce",
+        "softmax",
+        "take",
+        "where",
+    ),
+    "ops.conv2d": ("Filter", "Geometry", "conv2d"),
+    "io.recipes": ("read_recipe",),
     "ops.attention": ("attention",),
     "ops.elementwise": ("add", "multiply", "permute"),
     "ops.linear": ("linear",),

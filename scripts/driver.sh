@@ -12,7 +12,7 @@ prefix=$(cd "$(dirname "$0")/.." && pwd)/.lavapipe
 manifest=$prefix/share/vulkan/icd.d/lvp_icd.$(uname -m).json
 
 adapter_kinds() {
-    "${PYTHON:-python3}" -c 'from port.gpu import list_adapters; print(*(a.kind for a in list_adapters()), sep="\n")'
+    "${PYTHON:-python3}" -c 'from port.gpu import list_adapters; print(*(a.hardware.kind for a in list_adapters()), sep="\n")'
 }
 
 needs_cpu_driver() {

@@ -4,8 +4,10 @@ A path that this machine lacks is skipped, unless WORLDPORT_REQUIRE (a list such
 """
 
 import dataclasses
+import errno
 import functools
 import os
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +53,12 @@ def portable_device(request):
     return device_for(request.param)
 
 
+@pytest.fixture(params=PATHS[1:])
+def matrix_device(request):
+    """For a test of a matrix tile, which no other device can run."""
+    return device_for(request.param)
+
+
 @pytest.fixture
 def limit(monkeypatch):
     """`limit(device, binding_bytes=4096)` makes a device look smaller until the test ends."""
@@ -59,9 +67,10 @@ def limit(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+    """Tests neither read nor fill the user's cache. Only those in tests/selfcheck pay for the self-check."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WORLDPORT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WORLDPORT_SELF_CHECK", "0")
         yield
 
 
@@ -77,3 +86,37 @@ def seeded_by_default():
 def trained_by_default(monkeypatch):
     """Undoes `seeded_by_default` for one test."""
     monkeypatch.setattr(opening, "_open_built_in", OPEN_BUILT_IN)
+
+
+def _held():
+    """The files that this process has open or mapped."""
+    opened = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    mapped = [line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+    return {*opened, *mapped}
+
+
+@pytest.fixture
+def like_windows(monkeypatch):
+    """Refuses to rename, replace or remove a file that is open or mapped, or a folder with such a file in it.
+
+    A refusal fails the test even if the product ignores it, unless the test clears the list that this yields.
+    """
+    if not Path("/proc/self/maps").exists():
+        pytest.skip("needs Linux's /proc")
+    refused = []
+
+    def refusing(act):
+        def check_and_act(*paths, **options):
+            base = f"/proc/self/fd/{options['dir_fd']}" if options.get("dir_fd") else ""
+            for path in (os.path.realpath(Path(base, path)) for path in paths):
+                if any(f"{file}/".startswith(f"{path}/") for file in _held()):
+                    refused.append(path)
+                    raise PermissionError(errno.EACCES, "The file is being used by another process", path)
+            return act(*paths, **options)
+
+        return check_and_act
+
+    for name in ("rename", "replace", "unlink", "remove"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    yield refused
+    assert not refused

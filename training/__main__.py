@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, get_args
 
 import torch
 
-from port.config import Precision
 from port.errors import PortError
+from port.numerics import Precision
 from training.recipe import Sitting, run
 from training.speed import switches
 from training.stage import Stage

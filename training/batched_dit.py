@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from port.config import HEAD_DIM, TEXT_ROWS
+from port.models.lingbot.config import HEAD_DIM, TEXT_ROWS
 from port.models.lingbot.reference.block import Block, Place
 from port.models.lingbot.reference.dit import DiT, time_features
 from port.models.lingbot.reference.sampler import schedule

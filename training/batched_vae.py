@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from port.config import LATENT_CHANNELS
-from port.models.wan_vae import reference
+from port.models.wan_vae import reference as reference
+from port.models.wan_vae.config import LATENT_CHANNELS
 from training.speed import fused
 
 Pair = tuple[Tensor, Tensor]

@@ -1,6 +1,9 @@
 """The sizes of the model, and the settings for which it is trained."""
 
-from port.config import DiTConfig, ModelConfig, Settings, SsmConfig, TextConfig, VaeConfig
+from port.models.lingbot.config import DiTConfig, ModelConfig, Settings
+from port.models.mamba.config import SsmConfig
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 
 HEIGHT, WIDTH = 80, 128
 FOCAL = 74.0  # pixels: 82 degrees across

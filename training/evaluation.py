@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from port.checkpoint import Checkpoint
-from port.config import FPS
-from port.inputs.camera import CameraPath, read_camera
+from port.models.lingbot.checkpoint import Checkpoint
+from port.models.lingbot.config import FPS
 from port.models.lingbot.inputs.actions import absolute_poses, parse_actions
+from port.models.lingbot.inputs.camera import CameraPath, read_camera
 from port.models.lingbot.inputs.clip import plan_clip
 from port.models.lingbot.inputs.noise import SeededNoise
 from port.models.lingbot.inputs.prompt import tokenize

@@ -21,6 +21,7 @@ _LOOK_WORDS = (
     "dusk sunset sunsets sundown evening twilight dawn sunrise golden afterglow gloaming",
     "night nights nighttime midnight tonight moon moonlit moonlight dark darkness stars starry aurora nocturnal",
 )
+WORDS_BY_LOOK = {look: words.split() for look, words in zip(LOOKS, _LOOK_WORDS, strict=True)}
 _OTHER_WORDS = """a an the at in on by of and with under over through across past it is walk walking path road meadow
 field grass hills mountains sky clouds sun pond balls world view bright clear calm quiet late green red blue , ."""
 _VOCABULARY = [*_SPECIAL, *" ".join(_LOOK_WORDS).split(), *_OTHER_WORDS.split()]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from port.config import LATENT_CHANNELS
+from port.models.wan_vae.config import LATENT_CHANNELS
 from port.models.wan_vae.reference import Vae
 from training.batched_vae import BatchedVae, latent_constants
 from training.design import MODEL

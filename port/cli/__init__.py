@@ -4,22 +4,24 @@ import errno
 import importlib
 import logging
 import pkgutil
-import traceback
 from typing import Any
 
 import click
 
-from port.cli._terminal import NoteHandler, say
-from port.errors import PortError
+from port.cli._repeats import refuse_repeats
+from port.cli._terminal import BAD_INPUT, INTERRUPTED, NoteHandler, say, tolerate_any_console
+from port.errors import PortError, release_frames
+from port.io.guard import guarding_inputs
 from port.io.interrupts import interrupted_by_termination
-
-BAD_INPUT = 2
-INTERRUPTED = 130
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        tolerate_any_console()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         modules = (module.name for module in pkgutil.iter_modules(__path__))
         return sorted(name.replace("_", "-") for name in modules if not name.startswith("_"))
@@ -31,10 +33,17 @@ class _Commands(click.Group):
         command.name = cmd_name
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(click.Context(command, ctx, name), rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         """Run the command, and turn every failure that is not a bug into one message and an exit status."""
         ctx.with_resource(NoteHandler().attached_to(logging.getLogger("port")))
         ctx.with_resource(interrupted_by_termination())
+        ctx.with_resource(guarding_inputs())
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt as interrupt:
@@ -60,14 +69,7 @@ def _describe(error: Exception) -> str:
 def _report(message: str, error: BaseException) -> None:
     """Notes added to an exception on its way up say what was saved."""
     say("\n".join([message, *getattr(error, "__notes__", [])]))
-    _release_frames(error)
-
-
-def _release_frames(error: BaseException | None) -> None:
-    """Left to the cycle collector, a buffer that a failed call had lent to the runtime crashes Python as it exits."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
+    release_frames(error)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -3,21 +3,23 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
+from port.io.paths import user_path
+from port.models.taehv.config import Variant
+from port.numerics import Precision
+
 if TYPE_CHECKING:
-    from port.checkpoint import Checkpoint
+    from port.models.lingbot.checkpoint import Checkpoint
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _UserPath(click.Path):
-    """A shell leaves `~` alone in quotes and after `--flag=`, and a folder of that name is dangerous to remove."""
-
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's own fails on a name such as ~draft.png
+        return user_path(value)
 
 
 PATH = _UserPath()
@@ -42,16 +44,35 @@ runtime_option = click.option(
     help="WebGPU implementation. Only Dawn reaches the matrix units.",
 )
 
+device_option = click.option(
+    "--device", metavar="INDEX|NAME", help="An adapter that `port devices` lists.  [default: the best]"
+)
+
 device_options = stacked(
-    click.option("--device", metavar="INDEX|NAME", help="An adapter that `port devices` lists.  [default: the best]"),
+    device_option,
     runtime_option,
     click.option(
         "--precision",
-        type=click.Choice(["f16", "f32", "int8"]),
+        type=click.Choice(get_args(Precision)),
         default="f16",
         show_default=True,
         help="f16 operands with f32 sums; f32 throughout; or as f16, with the DiT's products and cache in 8 bits.",
     ),
+)
+
+
+def _in_bytes(_context: click.Context, _option: click.Parameter, size: str | None) -> int | None:
+    from port.gpu.sizes import parse_size
+
+    return None if size is None else parse_size(size)
+
+
+memory_option = click.option(
+    "--memory",
+    metavar="SIZE",
+    callback=_in_bytes,
+    help="Most GPU memory for the run's tensors, such as 7G; the driver needs up to 0.75G more. Less is slower, and "
+    "gives the same video.  [default: what is free, less the driver's share]",
 )
 
 checkpoint_options = stacked(
@@ -71,6 +92,35 @@ checkpoint_options = stacked(
     ),
 )
 
+decoder_kind_option = click.option(
+    "--decoder-kind",
+    type=click.Choice(get_args(Variant)),
+    help="Which of the two the tiny decoder is.  [default: whichever gives the picture back from its latent]",
+)
+
+
+def decoder_options(tiny: str = "the one that the checkpoint stores", default: str = "wan") -> Callable[[Any], Any]:
+    text = (
+        "A tiny decoder, much quicker than the Wan VAE's and a little softer: taew2_1 or lighttaew2_1, as a "
+        f"safetensors or .pth file, or OWNER/MODEL/FILE on Hugging Face. tiny is {tiny}.  [default: {default}]"
+    )
+    return stacked(click.option("--decoder", metavar="FILE|tiny|wan", help=text), decoder_kind_option)
+
+
+def given_flags() -> list[click.Parameter]:
+    """Those of the running command that the user typed."""
+    context = click.get_current_context()
+    source = context.get_parameter_source
+    return [flag for flag in context.command.params if source(flag.name or "") != click.core.ParameterSource.DEFAULT]
+
+
+def anchored(source: str | None) -> str | None:
+    """A path becomes absolute, for use from another folder. A Hugging Face name stays.
+
+    Links are not followed: a file in Hugging Face's cache would lose its name, and the release around it.
+    """
+    return os.path.abspath(user_path(source)) if source and user_path(source).exists() else source  # noqa: PTH100
+
 
 def open_if_ported(source: str | None, assets: str | None) -> "Checkpoint | None":
     """Only a ported checkpoint brings an example or defaults of its own, and it opens at once.
@@ -80,4 +130,4 @@ def open_if_ported(source: str | None, assets: str | None) -> "Checkpoint | None
     from port.checkpoint.ported import is_ported
     from port.models.lingbot.checkpoint.opening import open_checkpoint
 
-    return open_checkpoint(source, assets) if source is None or is_ported(PATH.convert(source, None, None)) else None
+    return open_checkpoint(source, assets) if source is None or is_ported(user_path(source)) else None

@@ -1,7 +1,4 @@
-"""The flags that say what to generate, and the one place that turns them into inputs.
-
-A command decorated with `scene_options` receives them all as one argument, `flags: SceneFlags`.
-"""
+"""The flags that say what to generate. A command with `scene_options` receives them all as one `request`."""
 
 import dataclasses
 import functools
@@ -10,21 +7,12 @@ import math
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any
 
 import click
 
 from port.cli._options import PATH, stacked
-from port.config import Settings
-from port.errors import InputError
-
-if TYPE_CHECKING:
-    from port.inputs.scene import Scene
-    from port.models.lingbot.inputs.actions import ActionPath
-
-Found = TypeVar("Found")
+from port.models.lingbot.config import QUALITIES, Settings
 
 _PUBLISHED = Settings()
 
@@ -46,6 +34,19 @@ def _size(text: str) -> tuple[int, ...]:
     return _sides(text, (2,), "1280x720")
 
 
+def _indices(text: str) -> tuple[int, ...]:
+    parts = text.strip("[]() ").replace(",", " ").split()
+    if not parts or not all(part.isdecimal() for part in parts):
+        raise click.BadParameter(f"{text!r} is not a list of indices. Write it like 0,500,750.")
+    indices = tuple(map(int, parts))
+    if list(indices) != sorted(indices):  # refused here and not in `Settings`, since stored files may hold any order
+        raise click.BadParameter(
+            "The indices fall, so a step would add noise. They are rows of the schedule, not timesteps: "
+            "0 is pure noise. Give them in rising order, such as 0,500,750."
+        )
+    return indices
+
+
 def _seed(_context: click.Context, _option: click.Parameter, seed: int) -> int:
     if seed < 0:
         seed = secrets.randbits(31)
@@ -53,27 +54,51 @@ def _seed(_context: click.Context, _option: click.Parameter, seed: int) -> int:
     return seed
 
 
-def _setting(*names: str, text: str, kind: Callable[[str], object] = int, metavar: str = "N") -> Callable[[Any], Any]:
+def _setting(*names: str, text: str, kind: Any = int, metavar: str = "N") -> Callable[[Any], Any]:
     """A flag for a field of `Settings`. Left out, it is None, so that the checkpoint's default can apply."""
     field = names[0].removeprefix("--").replace("-", "_")
     default = getattr(_PUBLISHED, field)
-    return click.option(*names, field, type=kind, metavar=metavar, help=f"{text}  [default: {default}]")
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+    text = f"{text}  [default: the checkpoint's; {shown} for the 1.3B]"
+    return click.option(*names, field, type=kind, metavar=metavar, help=text)
 
 
-def check_actions_alone(path: Path | None, fps: float | None, axes: str) -> None:
-    """Refuse the flags that --actions would leave without effect."""
-    if path:
-        raise InputError(f"--actions and the camera path {path} both move the camera. Give one of them.")
-    if fps is not None or axes != "opencv":
-        flag = "--camera-axes" if fps is None else "--camera-fps"
-        raise InputError(f"{flag} describes a file of poses, and --actions needs none. Leave it out.")
+_work_options = stacked(
+    click.option(
+        "--quality",
+        type=click.Choice(list(QUALITIES)),
+        help="How much work a second of video takes. full is the checkpoint's defaults. balanced and fast set "
+        "--max-area 270336 and 184320, --chunk-size 3, --window 12, --sink 6 and --clean-pass newest; any of those "
+        "flags overrides its part. A model that knows only one size keeps it.  [default: full]",
+    ),
+    _setting(
+        "--clean-pass",
+        kind=click.Choice(["all", "newest"]),
+        metavar="all|newest",
+        text="The frames of a finished chunk that go through the DiT once more, for the cache. A checkpoint with "
+        "state-space blocks always takes all.",
+    ),
+    _setting(
+        "--timestep-indices",
+        kind=_indices,
+        metavar="I,J,...",
+        text="The denoising steps, as rows of the schedule from 0 (noise) to 999. 0,500,750 saves one.",
+    ),
+)
 
+size_options = stacked(
+    _setting("--max-area", kind=_area, metavar="N|H*W", text="Pixels a frame, of a wide picture."),
+    _setting("--chunk-size", text="Latent frames made at a time."),
+    _setting("--window", text="Latent frames attended to; -1 for all."),
+    _setting("--sink", text="First latent frames that stay in the window."),
+    _work_options,
+)
 
 camera_options = stacked(
     click.option(
         "--actions",
         metavar="TEXT",
-        help='Keys held and for how many frames, in place of a camera path: "w-16,wl-8,none-4". '
+        help='Keys held and for how many frames, in place of a camera path and --frames: "w-16,wl-8,none-4". '
         "W, A, S and D move, J and L turn, I and K look up and down.",
     ),
     click.option("--intrinsics", type=PATH, metavar="FILE", help="The lens, if it is not beside the poses."),
@@ -82,15 +107,31 @@ camera_options = stacked(
         "--camera-size",
         type=_size,
         metavar="WxH",
-        help="Size of the picture that the intrinsics were measured in.  [default: 832x480]",
+        help="Size of the picture that the intrinsics were measured in.  [default: whichever of 832x480, the tracked "
+        "video and the picture has the principal point at its centre]",
     ),
-    click.option("--camera-fps", type=float, metavar="FPS", help="Frame rate of the poses.  [default: 16]"),
+    click.option(
+        "--camera-fps",
+        type=float,
+        metavar="FPS",
+        help="Frame rate of the poses.  [default: that of the video in ViPE's rgb folder; 16 for a .npy file]",
+    ),
     click.option(
         "--camera-axes",
         type=click.Choice(["opencv", "opengl"]),
-        default="opencv",
-        show_default=True,
-        help="OpenCV looks along +z with y down; OpenGL and Blender along -z with y up.",
+        help="OpenCV looks along +z with y down; OpenGL and Blender along -z with y up.  [default: opencv]",
+    ),
+    click.option(
+        "--camera-direction",
+        type=click.Choice(["camera-to-world", "world-to-camera"]),
+        help="Which way the matrices map. Extrinsics from COLMAP, OpenCV or VGGT are world-to-camera.  "
+        "[default: camera-to-world, unless the file's name says w2c]",
+    ),
+    click.option(
+        "--camera-motion",
+        type=click.Choice(["auto", "moving", "fixed"]),
+        help="Follow the path's positions, or only turn, as on a tripod.  [default: auto, which takes positions that "
+        "only jitter as fixed]",
     ),
 )
 
@@ -107,11 +148,12 @@ _scene_options = stacked(
     ),
     camera_options,
     _setting("--max-area", "--size", kind=_area, metavar="N|H*W", text="Pixels a frame; its shape is the picture's."),
-    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second; --actions sets its default."),
+    _setting("--frames", "--frame_num", text="Most frames to make, at 16 a second. It cuts a longer camera path."),
     _setting("--chunk-size", "--chunk_size", text="Latent frames made at a time."),
     _setting("--window", "--local_attn_size", text="Latent frames attended to, sink and chunk included; -1 for all."),
     _setting("--sink", "--sink_size", text="First latent frames that always stay in the window."),
     _setting("--shift", "--sample_shift", kind=float, metavar="X", text="Noise schedule shift; the 14B's is 10."),
+    _work_options,
     click.option(
         "--seed",
         "--base_seed",
@@ -125,110 +167,25 @@ _scene_options = stacked(
 )
 
 
-@dataclass(frozen=True)
-class SceneFlags:
-    """The flags as given: None where one was left out."""
-
-    image: Path | None
-    prompt: str | None
-    prompt_file: Path | None
-    camera: Path | None
-    actions: str | None
-    intrinsics: Path | None
-    fov: float | None
-    camera_size: tuple[int, int] | None
-    camera_fps: float | None
-    camera_axes: Literal["opencv", "opengl"]
-    max_area: int | None
-    frames: int | None
-    chunk_size: int | None
-    window: int | None
-    sink: int | None
-    shift: float | None
-    seed: int
-    noise: Path | None
-
-    def settings(self, defaults: Settings) -> Settings:
-        """`defaults`, overridden by the flags that were given. Actions set the length, and --frames may cut it."""
-        from port.models.lingbot.inputs.actions import parse_actions
-        from port.models.lingbot.inputs.clip import frames_for
-
-        given = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Settings)}
-        settings = dataclasses.replace(defaults, **{name: value for name, value in given.items() if value is not None})
-        if self.actions is None:
-            return settings
-        count = len(parse_actions(self.actions))
-        frames = frames_for(count, settings)
-        if self.frames is not None and self.frames <= count:
-            logger.info("The actions make %d frames, and --frames cuts them at %d.", count + 1, self.frames)
-        return dataclasses.replace(settings, frames=min(frames, self.frames or frames))
-
-    def scene(self, example: Path | None) -> "Scene":
-        """Read the inputs. One that was left out comes from the camera's folder, else from the folder `example`."""
-        from port.inputs.camera import read_camera
-        from port.inputs.scene import Scene, find_image
-        from port.io.image import read_image
-
-        if self.actions is not None:
-            check_actions_alone(self.camera, self.camera_fps, self.camera_axes)
-        if self.camera and not self.camera.exists():
-            raise InputError(f"The camera path {self.camera} does not exist. Give a folder or a file of poses.")
-        folders = [folder for folder in (self.camera, example) if folder and folder.is_dir()]
-        image = read_image(self.image or self._first_found(find_image, folders, "picture", "--image"))
-        prompt = self.read_prompt(folders)
-        if self.prompt is None and not prompt.strip():
-            logger.warning("The prompt's file is empty.")
-        aspect = image.shape[1] / image.shape[0]
-        if self.actions is not None:
-            return Scene(image, prompt, self._action_path(self.actions, example, aspect))
-        camera = read_camera(
-            self.camera or self._first_found(Path, folders, "camera path", "--camera or --actions"),
-            intrinsics=self.intrinsics,
-            fov=self.fov,
-            aspect=aspect,
-            size=self.camera_size,
-            fps=self.camera_fps,
-            axes=self.camera_axes,
-        )
-        return Scene(image, prompt, camera)
-
-    def _action_path(self, actions: str, example: Path | None, aspect: float) -> "ActionPath":
-        from port.inputs.camera import read_lens
-        from port.models.lingbot.inputs.actions import ActionPath, parse_actions
-
-        lens = read_lens(self.intrinsics, example, aspect, fov=self.fov, size=self.camera_size)
-        return ActionPath(parse_actions(actions), lens)
-
-    def read_prompt(self, folders: list[Path]) -> str:
-        """The prompt that the flags give, else that of the first of `folders` to have one."""
-        from port.inputs.scene import find_prompt
-        from port.models.lingbot.inputs.prompt import read_text
-
-        if self.prompt is not None and self.prompt_file:
-            raise InputError("--prompt and --prompt-file both set the prompt. Give one of them.")
-        if self.prompt is not None:
-            return self.prompt
-        if self.prompt_file:
-            return read_text(self.prompt_file)
-        return self._first_found(find_prompt, folders, "prompt", "--prompt or --prompt-file")
-
-    def _first_found(self, find: Callable[[Path], Found | None], folders: list[Path], what: str, flag: str) -> Found:
-        """Someone who brings inputs of their own is told when an example's is mixed in."""
-        for folder in folders:
-            if (found := find(folder)) is None:
-                continue
-            if folder != self.camera and (self.image or self.camera or self.prompt or self.prompt_file):
-                logger.info("The %s is that of %s, since there is no %s.", what, folder, flag)
-            return found
-        raise InputError(f"There is no {what}. Give one with {flag}.")
-
-
 def scene_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags to a command, and hand them to it as `flags`."""
+    """Add the flags to a command, and hand them to it as `request`."""
 
     @functools.wraps(command)
-    def with_flags(**options: Any) -> None:
-        flags = SceneFlags(**{field.name: options.pop(field.name) for field in dataclasses.fields(SceneFlags)})
-        command(flags=flags, **options)
+    def with_request(**options: Any) -> None:
+        from port.models.lingbot.request import Request
 
-    return _scene_options(with_flags)
+        request = Request(settings=take_settings(options), **_take(options, Request))
+        command(request=request, **options)
+
+    return _scene_options(with_request)
+
+
+def take_settings(options: dict[str, Any]) -> Settings:
+    """Removes their flags from `options`. Those that were not given are left out."""
+    return Settings(**_take(options, Settings))
+
+
+def _take(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Remove the options that are fields of the dataclass `kind`, and return those that were given."""
+    taken = {field.name: options.pop(field.name, None) for field in dataclasses.fields(kind)}
+    return {name: value for name, value in taken.items() if value is not None}

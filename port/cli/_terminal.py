@@ -1,29 +1,53 @@
 """Messages for the person at the terminal. A file name or prompt in one cannot act as markup or an escape."""
 
+import codecs
+import io
 import logging
-import re
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from port.io.interrupts import explaining_abort
+from port.io.tables import printable
+
+CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+
 _SECONDS_BETWEEN_LINES = 30.0
+
+
+def tolerate_any_console() -> None:
+    """What the console's encoding lacks is spelled out, as Python does by itself only on standard error."""
+    codecs.register_error("worldport", _spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="worldport")
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    text, end = codecs.backslashreplace_errors(error)
+    return str(text).replace(r"\xd7", "x"), end  # the × of every picture size
 
 
 def say(message: str) -> None:
     """Print a remark, on standard error."""
-    print(_plain(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def result(message: str) -> None:
     """Print what a command did, on standard output."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(_plain(message).encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(message), flush=True)
 
 
-def _plain(message: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], message)
+def show(lines: Iterable[str]) -> None:
+    for line in lines:
+        result(line)
+
+
+def explaining_lost_gpu(advice: Callable[[], str]) -> AbstractContextManager[None]:
+    """A lost device aborts the process. `advice` is asked then what was saved, or how to go on."""
+    lost = "Error: The GPU failed or was lost; check its driver and its free memory."
+    return explaining_abort(lambda: f"{lost}\n{advice()}".strip(), BAD_INPUT)
 
 
 @contextmanager

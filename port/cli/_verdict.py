@@ -1,7 +1,7 @@
 """The flags and the ending that `port verify` and `port compare` share."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from port.cli._options import PATH, stacked
+from port.cli._terminal import CHECK_FAILED, show
 
 if TYPE_CHECKING:
     from port.verify.results import Report
 
 DEFAULT_DUMP = Path("golden/latest")
-CHECK_FAILED = 1
 
 stages_option = click.option(
     "--stages",
@@ -35,11 +35,8 @@ _options = stacked(
 )
 
 
-def show(lines: Iterable[str]) -> None:
-    from port.verify.tables import printable
-
-    for line in lines:
-        click.echo(printable(line))
+def show_heading(about: Mapping[str, str], header: str) -> None:
+    show([*(f"{key}: {value}" for key, value in about.items()), "", header])
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class ReportFlags:
         show(tables.depth_table(report, every_pass=self.depth))
         if self.verbose:
             show(tables.tensor_table(report))
-        if self.headroom and report.headroom:
+        if self.headroom:
             show(tables.headroom_table(report.headroom))
         show(tables.conclusion(report))
         if self.json:
@@ -76,11 +73,10 @@ def report_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(**options: Any) -> None:
-        from port.files import check_writable
+        from port.io import claim_outputs
 
         outputs = ReportFlags(**{field.name: options.pop(field.name) for field in fields(ReportFlags)})
-        for path in filter(None, (outputs.json, outputs.junit, outputs.report)):
-            check_writable(path)
+        claim_outputs(outputs.json, outputs.junit, outputs.report)
         command(outputs=outputs, **options)
 
     return _options(with_flags)

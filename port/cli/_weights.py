@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from port.config import ModelConfig
+from port.models.lingbot.config import ModelConfig
 
 
 @contextmanager

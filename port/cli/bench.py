@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from port.cli._memory import memory_option
-from port.cli._options import PATH, checkpoint_options, device_options
-from port.cli._scene import _area, _setting
-from port.cli._terminal import progress, result
-from port.config import Precision, float_type
+from port.cli._options import PATH, checkpoint_options, decoder_options, device_options, given_flags, memory_option
+from port.cli._programs import bench_program, named_program
+from port.cli._scene import size_options, take_settings
+from port.cli._terminal import CHECK_FAILED, progress, result
 from port.errors import InputError
+from port.io import claim_outputs, write_text
+from port.models.taehv.config import Variant
+from port.numerics import Precision
 
 if TYPE_CHECKING:
     from port.gpu import Device
@@ -36,16 +38,13 @@ class _Run:
         return names | {"kernels": self.device.kernels, "precision": self.precision}
 
     def save(self, report: dict[str, Any]) -> None:
-        from port.files import replacing
-
         if self.json_file:
-            with replacing(self.json_file) as temporary:
-                temporary.write_text(json.dumps(self.describe() | report, indent=1) + "\n", encoding="utf-8")
+            write_text(self.json_file, json.dumps(self.describe() | report, indent=1) + "\n")
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--json", "json_file", type=PATH, help="Also write the figures here.")
+@click.option("--json", "json_file", type=PATH, help="Also write the figures to this file, after each step.")
 @click.option(
     "--torch",
     "torch_rows",
@@ -57,14 +56,18 @@ class _Run:
 @click.option("--torch-device", metavar="NAME", help="Where PyTorch runs.  [default: its GPU; cpu if ours is a CPU]")
 @device_options
 @checkpoint_options
+@decoder_options(tiny="the checkpoint's own or else seeded weights")
 @memory_option
 @click.option("--preset", type=click.Choice(["tiny", "1.3b", "14b"]), help="e2e: make weights of this size in memory.")
 @click.option("--small-text-encoder", is_flag=True, help="e2e: start a preset sooner; a chunk takes the same time.")
-@click.option("--chunks", type=click.IntRange(2, 10_000), default=12, show_default=True, help="e2e: chunks to run.")
-@_setting("--max-area", kind=_area, metavar="N|H*W", text="e2e: pixels a frame.")
-@_setting("--chunk-size", text="e2e: latent frames made at a time.")
-@_setting("--window", text="e2e: latent frames attended to; -1 for all.")
-@_setting("--sink", text="e2e: first latent frames that stay in the window.")
+@click.option(
+    "--chunks",
+    type=click.IntRange(2, 10_000),
+    default=12,
+    show_default=True,
+    help="e2e: chunks to run, once timed and once profiled.",
+)
+@size_options
 def command(
     names: tuple[str, ...],
     json_file: Path | None,
@@ -77,22 +80,29 @@ def command(
 ) -> None:
     """Time kernels, or the whole pipeline with `e2e`, beside PyTorch.
 
-    NAME is e2e; or any of linear, attention, conv3d, norm, ssm, conv2d, transformer-block, linear-backward and
-    relu-backward; or one problem, such as linear/ffn-up. With no name, all kernels are timed.
+    NAME is e2e; or any of linear, matmul, attention, conv3d, norm, ssm, conv2d, transformer-block, linear-backward and
+    relu-backward; or one problem, such as linear/ffn-up. With no name, all kernels are timed. Each is first checked
+    against float64; one that is wrong is not timed, and the exit status is 1.
+
+    e2e reports the median wall-clock time of the steady chunks, and the GPU time of the same chunks by kernel. If the
+    kernels add up to much less, the GPU is waiting for the host. The flags from --checkpoint on are for e2e alone.
+
+    NAME may also be the folder of a compiled program. A call on its example is then timed, and broken down by module.
     """
-    from port.bench.catalogue import select_names
-    from port.files import check_writable
+    from port.bench.catalogue import problem_families, select_names
     from port.gpu import open_device
 
+    claim_outputs(json_file)
+    if program := named_program(names, takes=("json_file",), families=problem_families().values()):
+        _Run(program.device, program.precision, [], "", json_file).save(bench_program(program))
+        return
     problems = select_names(names)
     _check_flags(names, pipeline)
-    if json_file:
-        check_writable(json_file)
     opened = open_device(device, runtime)
-    torch_device = torch_device or ("cpu" if opened.is_cpu else "gpu")
+    torch_device = torch_device or ("cpu" if opened.hardware.is_cpu else "gpu")
     run = _Run(
         opened,
-        precision if opened.f16 or precision == "int8" else "f32",
+        "f32" if precision == "f16" and not opened.f16 else precision,
         _TORCH_ROWS[torch_rows],
         torch_device,
         json_file,
@@ -101,16 +111,15 @@ def command(
     if "e2e" in names:
         _bench_pipeline(run, **pipeline)
     elif not _bench_kernels(run, problems):
-        click.get_current_context().exit(1)
+        click.get_current_context().exit(CHECK_FAILED)
 
 
 def _check_flags(names: tuple[str, ...], pipeline: dict[str, Any]) -> None:
     if "e2e" in names and len(set(names)) > 1:
         raise InputError("e2e has a report of its own. Run `port bench e2e` and the kernels' benchmarks apart.")
-    source = click.get_current_context().get_parameter_source
-    given = [name for name in pipeline if source(name) != click.core.ParameterSource.DEFAULT]
+    given = [flag.opts[0] for flag in given_flags() if flag.name in pipeline]
     if given and "e2e" not in names:
-        raise InputError(f"--{given[0].replace('_', '-')} is for `port bench e2e`; a kernel's shapes are fixed.")
+        raise InputError(f"{given[0]} is for `port bench e2e`; a kernel's shapes are fixed.")
 
 
 def _bench_kernels(run: _Run, names: list[str]) -> bool:
@@ -118,16 +127,17 @@ def _bench_kernels(run: _Run, names: list[str]) -> bool:
     from port.bench import catalogue, kernels, tables
 
     bench = kernels.KernelBench(run.device, run.precision)
-    dtype = float_type(run.precision) if run.device.f16 else "f32"
-    problems = [catalogue.build_problem(name, dtype, run.device.is_cpu, run.precision == "int8") for name in names]
-    report: dict[str, Any] = {"small_shapes": run.device.is_cpu, "ceilings": bench.describe(), "rows": []}
+    small = run.device.hardware.is_cpu
+    problems = [catalogue.find_problem(name, run.precision, small) for name in names]
+    report: dict[str, Any] = {"small_shapes": small, "ceilings": bench.describe(), "rows": []}
     try:
         with progress("Timing", len(problems) * (2 if run.torch_rows else 1), "problems") as advance:
             for problem in problems:
                 report["rows"] += bench.rows(problem)
                 run.save(report)
                 advance(1)
-            for _ in kernels.add_pytorch(report["rows"], problems, run.torch_device) if run.torch_rows else ():
+            rivalled = problems if run.torch_rows else []
+            for _ in kernels.add_pytorch(report["rows"], rivalled, bench.operands, run.torch_device):
                 run.save(report)
                 advance(1)
     finally:
@@ -139,24 +149,26 @@ def _bench_pipeline(
     run: _Run,
     checkpoint: str | None,
     assets: str | None,
+    decoder: str | None,
+    decoder_kind: Variant | None,
     preset: str | None,
     small_text_encoder: bool,
     chunks: int,
     memory: int | None,
-    **flags: int | None,
+    **flags: Any,
 ) -> None:
-    from port.bench import tables
-    from port.models.lingbot.bench import e2e
-    from port.models.lingbot.checkpoint.opening import open_checkpoint
+    from port.models.lingbot import advice
+    from port.models.lingbot.bench import e2e, tables
 
     if preset and (checkpoint or assets):
         raise InputError("--preset makes its own weights. Leave out --checkpoint and --assets, or --preset.")
     if small_text_encoder and not preset:
         raise InputError("--small-text-encoder changes a preset. Give --preset too.")
-    model = e2e.preset_checkpoint(preset, small_text_encoder) if preset else open_checkpoint(checkpoint, assets)
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    settings = dataclasses.replace(model.defaults, **given)
-    with progress("Timing", chunks, "chunks") as advance:
+    source = e2e.preset_checkpoint(preset, small_text_encoder) if preset else checkpoint
+    model = advice.open_for(run.device, click.get_current_context().params["device"] is not None, source, assets)
+    model = e2e.with_any_decoder(model, decoder, decoder_kind)
+    settings = take_settings(flags).over(model.defaults)
+    with progress("Timing, then profiling", 2 * chunks, "chunks") as advance:
         report = e2e.time_pipeline(model, run.device, run.precision, settings, chunks, lambda: advance(1), memory)
     result(tables.pipeline(report))
     run.save(report)

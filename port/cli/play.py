@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,23 +11,20 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from port.cli import BAD_INPUT, INTERRUPTED
-from port.cli._memory import memory_option
-from port.cli._options import PATH, checkpoint_options, device_options, open_if_ported
-from port.cli._scene import SceneFlags, scene_options
-from port.cli._terminal import result, say
-from port.config import FPS, Precision, Settings
-from port.errors import InputError
+from port.cli._options import PATH, checkpoint_options, decoder_options, device_options, memory_option, open_if_ported
+from port.cli._scene import scene_options
+from port.cli._terminal import INTERRUPTED, explaining_lost_gpu, result, say
+from port.models.lingbot.config import FPS, QUALITIES, Settings
+from port.models.taehv.config import Variant
+from port.numerics import Precision
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from port.models.lingbot.live import Live
+    from port.models.lingbot.request import Request
     from port.play.access import Listener
+    from port.play.game import Game
     from port.play.model import Model
-    from port.play.session import Game
 
-_NO_PATH = dict.fromkeys(["camera", "actions", "camera_fps", "frames", "noise"]) | {"camera_axes": "opencv"}
+_NO_PATH = ("camera", "actions", "camera_fps", "camera_axes", "camera_direction", "camera_motion", "frames", "noise")
 _CHUNK_PATIENCE = 2.0  # seconds
 
 logger = logging.getLogger(__name__)
@@ -36,15 +32,29 @@ logger = logging.getLogger(__name__)
 
 def _without_path(command: click.Command) -> click.Command:
     """Drop the scene's flags for a path and its length: here the player moves the camera, without end."""
-    assert command.callback
     command.params = [option for option in command.params if option.name not in _NO_PATH]
     for option in command.params:
         if isinstance(option, click.Option) and option.name == "window" and option.help:
             option.help = option.help.replace("; -1 for all", "")
-    command.callback = partial(command.callback, **_NO_PATH)
     return command
 
 
+def _with_auto(command: click.Command) -> click.Command:
+    """The quality and the precision are None unless they are given, which leaves them to a measurement."""
+    options = {option.name: option for option in command.params if isinstance(option, click.Option)}
+    quality, precision = options["quality"], options["precision"]
+    quality.type = click.Choice(["auto", *QUALITIES])
+    quality.callback = lambda _context, _option, name: None if name == "auto" else name
+    quality.help = (quality.help or "").replace(
+        " [default: full]",
+        "auto measures them once, and takes the best that holds 16 frames a second.  [default: auto]",
+    )
+    precision.default, precision.show_default = None, False
+    precision.help = f"{precision.help}  [default: f16, or int8 if --quality auto gains by it]"
+    return command
+
+
+@_with_auto
 @_without_path
 @click.command()
 @click.option(
@@ -52,90 +62,65 @@ def _without_path(command: click.Command) -> click.Command:
     default="127.0.0.1",
     show_default=True,
     metavar="ADDRESS",
-    help="Where to listen. If other machines can reach it, the page's address has a secret token.",
+    help="Where to listen. Only those who have the printed address, with its secret token, are answered.",
 )
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8765, show_default=True, metavar="N", help="0 for any free one."
 )
 @click.option(
-    "--save-dir", "--save_dir", type=PATH, metavar="DIR", help="Where recordings go.  [default: the current folder]"
+    "--save-dir",
+    "--save_dir",
+    type=PATH,
+    metavar="DIR",
+    help="Where recordings go. Only you can read them.  [default: the current folder]",
 )
 @scene_options
 @checkpoint_options
+@decoder_options(default="tiny if the checkpoint stores one, else wan")
 @device_options
 @memory_option
 def command(
     host: str,
     port: int,
     save_dir: Path | None,
-    flags: SceneFlags,
+    request: "Request",
     checkpoint: str | None,
     assets: str | None,
+    decoder: str | None,
+    decoder_kind: Variant | None,
     device: str | None,
     runtime: str,
-    precision: Precision,
+    precision: Precision | None,
     memory: int | None,
 ) -> None:
     """Steer a world live, in a browser.
 
-    The picture and the prompt come from the checkpoint's example unless they are given; the page can change both.
+    The picture and the prompt come from the checkpoint's example unless they are given; the page can change both,
+    and the quality. Each recording keeps its latents beside it, for `port decode`.
     """
-    from port.files import check_writable
-    from port.inputs.scene import find_image
-    from port.io.image import read_image
-    from port.models.lingbot.checkpoint.opening import open_checkpoint
-    from port.models.lingbot.world import World
+    from port.gpu import open_device
+    from port.io import check_writable
+    from port.models.lingbot.advice import open_for
+    from port.models.lingbot.decoders import TINY, read_if_file, with_decoder
     from port.play.access import listen
-    from port.play.session import Game, frame_size
-    from port.play.starts import remembering
+    from port.play.opening import open_game
+    from port.play.quality import Worlds
 
     if save_dir:
         check_writable(save_dir / "worldport.mp4")
     listener = listen(host, port)
     with listener.socket, _model() as model:
         ported = open_if_ported(checkpoint, assets)
-        example = ported.example if ported else None
-        image = flags.image or (example and find_image(example))
-        picture, prompt = read_image(image) if image else None, _prompt(flags, example)
-        settings = _settings(flags, ported.defaults if ported else Settings())
-        _lens(flags, example, aspect=1)
-        if picture is not None:
-            frame_size(picture, settings)
+        example, defaults = (ported.example, ported.defaults) if ported else (None, Settings())
 
-        opened = ported or open_checkpoint(checkpoint, assets)
-        world = model.run(partial(World, opened, device=device, runtime=runtime, precision=precision, memory=memory))
-        settings = _settings(flags, opened.defaults)
+        def open_worlds() -> Worlds:
+            source = read_if_file(decoder, decoder_kind)
+            gpu = model.run(partial(open_device, device, runtime))
+            opened = open_for(gpu, device is not None, ported or checkpoint, assets)
+            source = source or (TINY if TINY in opened.extras else None)
+            return Worlds(with_decoder(opened, source, decoder_kind), gpu, memory)
 
-        def begin(picture: "np.ndarray", prompt: str) -> "Live":
-            lens = _lens(flags, example, aspect=picture.shape[1] / picture.shape[0])
-            return world.live(picture, prompt, settings, seed=flags.seed, intrinsics=lens)
-
-        with remembering(begin, world.resume) as start:
-            _serve(Game(opened.name, start, settings, picture, prompt), model, listener, save_dir or Path())
-
-
-def _prompt(flags: SceneFlags, example: Path | None) -> str:
-    from port.inputs.scene import find_prompt
-
-    if flags.prompt is not None or flags.prompt_file:
-        return flags.read_prompt([])
-    return (find_prompt(example) if example else None) or ""
-
-
-def _settings(flags: SceneFlags, defaults: Settings) -> Settings:
-    from port.models.lingbot.inputs.clip import check_settings
-
-    check_settings(settings := flags.settings(defaults))
-    if settings.window < 0:
-        smallest = settings.sink + settings.chunk_size
-        raise InputError(f"A world without end needs a window. Give --window {smallest} or more.")
-    return settings
-
-
-def _lens(flags: SceneFlags, example: Path | None, aspect: float) -> "np.ndarray":
-    from port.inputs.camera import read_lens
-
-    return read_lens(flags.intrinsics, example, aspect, fov=flags.fov, size=flags.camera_size)
+        _serve(open_game(request, example, defaults, open_worlds, precision), model, listener, save_dir or Path())
 
 
 @contextmanager
@@ -158,29 +143,26 @@ def _model() -> Iterator["Model"]:
 
 
 def _serve(game: "Game", model: "Model", listener: "Listener", folder: Path) -> NoReturn:
-    from port.io.interrupts import explaining_abort
-    from port.play.recorder import Recorder
+    from port.play.recorder import latents_of
     from port.play.server import serving
 
     def announce(path: Path, frames: int) -> None:
         with suppress(OSError):  # the terminal may have been closed
             result(f"Wrote {path}: {frames} frames, {frames / FPS:.1f} s")
-            sys.stdout.flush()
+            if latents_of(path).exists():
+                result(f"Its latents, for `port decode`: {latents_of(path)}")
 
-    recorder = Recorder(folder, announce)
-    lost = "Error: The GPU failed or was lost; check its driver and its free memory."
     with (
-        explaining_abort(lambda: f"{lost}\n{recorder.saved()}".strip(), BAD_INPUT),
-        serving(game, model, recorder, listener),
+        serving(game, model, listener, folder, announce) as session,
+        explaining_lost_gpu(session.recorder.saved),
     ):
-        if listener.token:
+        if not listener.is_local:
             logger.warning(
                 "Other machines can reach this server, and the connection is not encrypted. Whoever has the whole "
                 "address can play, and read the recordings. An SSH tunnel to the default --host is safer."
             )
         elif "SSH_CONNECTION" in os.environ:
-            logger.info("To play from your own computer, run there: ssh -L %s HOST", listener.tunnel)
-        result(f"Open {listener.url} to play. Ctrl-C ends it.")
-        sys.stdout.flush()
+            logger.info("To play from your own computer, run there: ssh -L %d:%s HOST", listener.port, listener.address)
+        result(f"Open {listener.url(session.run.identity.token)} to play. Ctrl-C ends it.")
         while True:
             time.sleep(0.2)  # a signal that reaches another thread is handled only when this one wakes

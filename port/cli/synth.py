@@ -32,8 +32,8 @@ _LONG_DTYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to write.")
 def command(preset: str, dtype: str, ported: bool, seed: int, output: Path) -> None:
     """Write seeded, untrained weights, for runs without a download."""
-    from port.checkpoint.ported import save_ported
-    from port.checkpoint.weights import DTYPES
+    from port.dtypes import DTYPES
+    from port.models.lingbot.checkpoint.ported import save_ported
     from port.models.lingbot.checkpoint.synth import PRESETS, synthesize
 
     checkpoint = synthesize(PRESETS[preset], seed, DTYPES[_LONG_DTYPE_NAMES.get(dtype, dtype)])

@@ -9,7 +9,7 @@ def test_winding_up_lasts_until_the_best_rate_is_back_or_the_time_is_up(monkeypa
     seen = []
     monkeypatch.setattr(clock, "f32_flops_per_second", lambda _: seen.append(next(rates)) or seen[-1])
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=itertools.count(step=0.5).__next__))
-    gpu = clock.Clock(SimpleNamespace(is_cpu=False))
+    gpu = clock.Clock(SimpleNamespace(hardware=SimpleNamespace(is_cpu=False)))
     assert seen == [20, 64]
     gpu.wind_up()
     assert seen[2:] == [13, 40, 63.9]

@@ -1,19 +1,21 @@
 import dataclasses
 import json
+import math
 
 import numpy as np
 import pytest
 
 from port.bench import catalogue, tables
 from port.bench.kernels import KernelBench
-from port.bench.problem import Strategy, plain
-from port.ops.linear import linear
+from port.specs.attention import ATTENTION
+from port.specs.linear import LINEAR
+from port.specs.spec import Variant
 from tests.cli.harness import run
 
 
 @pytest.fixture
 def on_cpu(portable_device):
-    if not portable_device.is_cpu:
+    if not portable_device.hardware.is_cpu:
         pytest.skip("A GPU would run the full-size catalogue.")
 
 
@@ -32,18 +34,24 @@ def test_every_problem_is_right_and_timed_beside_pytorch(on_cpu, tmp_path):
         assert row["problem"] in outcome.output
 
 
+def test_one_problem_is_not_taken_for_a_path(on_cpu):
+    result = run("bench", "norm/layer", "--torch", "none", "--runtime", "wgpu")
+    assert (result.exit_code, "norm/layer" in result.stdout) == (0, True), result.output
+    assert "Did you mean" in run("bench", "norm/layre").stderr
+
+
 def test_a_wrong_or_broken_strategy_is_not_timed_and_spares_the_others(device):
-    def broken(device, arrays):
-        raise RuntimeError("no such tile")
+    def prepare(device, operands, /, x, weight, fault=None, **arguments):
+        if fault == "broken":
+            raise RuntimeError("no such tile")
+        x = x * {"scaled": 1.01, "nan": np.nan, None: 1}[fault]
+        return LINEAR.prepare(device, operands, x=x, weight=weight, **arguments)
 
-    def unwritten(x, weight, bias):
-        return device.upload(np.full((len(x), len(weight)), np.nan, np.float32))
-
-    problem = catalogue.build_problem("linear/projection", "f16", small=True)
-    faults = {"scaled": plain(linear, scale=1.01), "nan": plain(unwritten), "broken": broken}
-    strategies = [*(Strategy(name, device.kernels, prepare) for name, prepare in faults.items()), *problem.strategies]
+    faults = ["scaled", "nan", "broken"]
+    variants = [*(Variant(name, device.kernels, {"fault": name}) for name in faults), *LINEAR.variants]
     bench = KernelBench(device, "f16")
-    rows = bench.rows(dataclasses.replace(problem, strategies=strategies))
+    problem = catalogue.find_problem("linear/projection", "f16", small=True)
+    rows = list(bench.rows(problem._replace(specs=[dataclasses.replace(LINEAR, prepare=prepare, variants=variants)])))
 
     assert [row["strategy"] for row in rows if "failure" in row] == list(faults)
     assert {row["strategy"] for row in rows if "seconds" in row} == {"portable", device.kernels}
@@ -55,19 +63,18 @@ def test_a_wrong_or_broken_strategy_is_not_timed_and_spares_the_others(device):
 @pytest.mark.portable
 def test_int8_adds_strategies_that_are_checked_and_timed(on_cpu, portable_device):
     bench, names = KernelBench(portable_device, "int8"), ["linear/projection", "attention/self"]
-    for problem in (catalogue.build_problem(name, "f16", small=True, int8=True) for name in names):
-        problem = dataclasses.replace(problem, strategies=problem.strategies[-1:])
-        (row,) = bench.rows(problem)
-        assert row["strategy"] == "int8, portable"
+    for name in names:
+        floats, row = bench.rows(catalogue.find_problem(name, "int8", small=True))
+        assert (floats["strategy"], row["strategy"]) == ("portable", "int8, portable")
         assert 3e-3 < row["error"] < 2e-2
         assert row["seconds"] > 0
-        assert row["bytes"] < problem.nbytes
+        assert row["bytes"] < floats["bytes"]
+    assert floats["bytes"] == 2 * (2 * math.prod(floats["shapes"]["q"]) + 2 * math.prod(floats["shapes"]["k"]))
 
 
 def test_costs_are_those_of_the_standard_chunk():
-    attention = catalogue.build_problem("attention/self", "f16", small=False)
-    assert 30 * attention.flops == pytest.approx(30.18e12, rel=1e-3)  # one call of the DiT, in docs/model.md
-    assert attention.nbytes == 2 * 1536 * (2 * 6032 + 2 * 27144)
+    case = catalogue.find_problem("attention/self", "f16", small=False).case
+    assert 30 * ATTENTION.flops(**case.inputs) == pytest.approx(30.18e12, rel=1e-3)  # one call of the DiT
 
 
 def test_names_choose_families_and_problems():

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -5,8 +6,12 @@ from click.testing import CliRunner
 
 from port.bench.tune import Measured, fastest, trials
 from port.cli import main
-from port.config import DiTConfig, ModelConfig, Settings, TextConfig, VaeConfig
+from port.gpu import Device
+from port.models.lingbot.bench.tune import workload
+from port.models.lingbot.config import DiTConfig, ModelConfig, Settings
 from port.models.lingbot.inputs.clip import Clip
+from port.models.t5.config import TextConfig
+from port.models.wan_vae.config import VaeConfig
 from port.ops import linear
 from port.ops.tuning import Tuning, tuning_of
 
@@ -41,23 +46,24 @@ def test_trials_time_each_rank_and_leave_out_a_wrong_one(portable_device, monkey
     """A CPU is never tuned, so the linear op is made to ask as a GPU's would, and its third tile to be wrong."""
     tuning, state = tuning_of(portable_device), {}
 
-    def pick(device, problem, candidates):
+    def pick(device, problem, candidates, use):
         state["wrong"] = tuning.pick(problem, ["first", "second", "wrong"]) == "wrong"
         return candidates[0]
 
-    def run(kernel, grid, tensors, params=None, *args, real=portable_device.run, **options):
-        wrong = kernel == "linear/linear" and state["wrong"]
-        real(kernel, grid, tensors, params | {"scale": 1.1} if wrong else params, *args, **options)
+    def submit(device, dispatch, real=Device.submit):
+        wrong = dispatch.kernel == "linear/linear" and state["wrong"]
+        real(device, dataclasses.replace(dispatch, params={**dispatch.params, "scale": 1.1}) if wrong else dispatch)
 
     monkeypatch.setattr(linear, "pick", pick)
-    monkeypatch.setattr(portable_device, "run", run)
-    rounds = list(trials(portable_device, SMALL, "f16", Clip(16, 16, 5, 2), Settings(chunk_size=1, window=2, sink=0)))
+    monkeypatch.setattr(Device, "submit", submit)
+    work = workload(portable_device, SMALL, "f16", Clip(16, 16, 5, 2), Settings(chunk_size=1, window=2, sink=0))
+    rounds = list(trials(portable_device, work))
     assert [{measured.tile for measured in each} for each in rounds] == [{"'first'"}, {"'second'"}, set()]
     assert "linear 1×128→384" in {measured.problem for measured in rounds[0]}
 
 
 def test_a_cpu_is_never_tuned(portable_device):
-    if not portable_device.is_cpu:
+    if not portable_device.hardware.is_cpu:
         pytest.skip("needs a CPU adapter")
     result = CliRunner().invoke(main, ["tune"])
     assert (result.exit_code, "never tuned" in result.output) == (2, True)

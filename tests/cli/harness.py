@@ -10,7 +10,6 @@ from PIL import Image, ImageSequence
 
 from port.cli import main
 from port.models.lingbot.checkpoint.opening import open_checkpoint
-from port.models.lingbot.inputs.clip import plan_clip
 
 PROMPT = "A café by the river."
 INTRINSICS = np.array([500.0, 510.0, 416.0, 240.0])
@@ -63,9 +62,10 @@ class Studio:
         np.save(folder / "scene" / "intrinsics.npy", np.tile(INTRINSICS, (len(POSES), 1)))
 
     def run(self, *flags):
-        """Later flags override these."""
-        clean = ["--camera", "scene", "--max-area", 4200, "--frames", 29, "--chunk-size", 2, "-o", "out.npy"]
-        return run("generate", *clean, *flags)
+        """These flags replace the clean ones of the same name."""
+        clean = {"--camera": "scene", "--max-area": 4200, "--frames": 29, "--chunk-size": 2, "-o": "out.npy"}
+        named = {str(flag).split("=")[0].replace("--save_file", "-o") for flag in flags}
+        return run("generate", *(word for pair in clean.items() if pair[0] not in named for word in pair), *flags)
 
     def generate(self, *flags):
         """What reached the model, with the command's `stderr`."""
@@ -91,14 +91,16 @@ class RecordingWorld:
         self.checkpoint = open_checkpoint() if isinstance(checkpoint, str) else checkpoint
         studio.opened = SimpleNamespace(checkpoint=checkpoint, **options)
 
-    def rollout(self, image, prompt, camera, settings, **options):
-        self.studio.given = SimpleNamespace(image=image, prompt=prompt, camera=camera, settings=settings, **options)
-        clip = plan_clip(*image.shape[:2], len(camera.poses) if camera else len(options["actions"]) + 1, settings)
-        return NumberedRollout(clip, settings.chunk_size, self.studio.before_chunk)
+    def run(self, job):
+        job = job.planned(self.checkpoint.defaults)
+        self.studio.given = SimpleNamespace(**vars(job.scene), settings=job.settings, seed=job.seed, noise=job.noise)
+        return NumberedRollout(job.clip, job.settings.chunk_size, self.studio.before_chunk)
 
 
 class NumberedRollout:
     """Frame `t` is `picture(phase=t)`, and the latents count up in row-major order."""
+
+    recipe = None
 
     def __init__(self, clip, chunk_size, before_chunk):
         self.clip, self.chunk_size, self.before_chunk = clip, chunk_size, before_chunk

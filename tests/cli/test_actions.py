@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from port.inputs.camera import read_camera
 from port.models.lingbot.checkpoint.opening import open_checkpoint
 from port.models.lingbot.inputs.actions import parse_actions
+from port.models.lingbot.inputs.camera import read_camera
 from tests.cli.harness import INTRINSICS, run
 
 
@@ -29,8 +29,8 @@ def generate(studio, *flags, status=0):
 )
 def test_actions_set_the_length_and_frames_may_cut_it(studio, actions, flags, followed, note):
     notes = generate(studio, "--actions", actions, *flags)
-    assert studio.given.actions == parse_actions(followed)
-    assert len(np.load("a.npy")) == len(studio.given.actions) + 1
+    assert studio.given.camera.actions == parse_actions(followed)
+    assert len(np.load("a.npy")) == len(studio.given.camera.actions) + 1
     assert note in notes if note else "cut" not in notes
 
 
@@ -41,7 +41,7 @@ def test_the_lens_is_the_examples_unless_one_is_given(studio):
         (["--fov", 90], [416, 400, 416, 240]),
     ]:
         generate(studio, "--actions", "w-4", *flags)
-        np.testing.assert_allclose(studio.given.intrinsics, lens)
+        np.testing.assert_allclose(studio.given.camera.intrinsics, lens)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,8 @@ def test_the_lens_is_the_examples_unless_one_is_given(studio):
     ],
 )
 def test_what_does_not_go_with_actions_is_refused(studio, flags, message):
-    assert message in generate(studio, "--actions", "w-16", *flags, status=2)
+    actions = [] if "--actions" in flags else ["--actions", "w-16"]
+    assert message in generate(studio, *actions, *flags, status=2)
 
 
 def test_camera_describes_and_plots_actions(studio):

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,7 +35,7 @@ def test_forms_of_poses(studio, poses):
     np.save("scene/poses.npy", poses)
     given = studio.generate()
     assert_clean(given.camera)
-    assert given.stderr == ""
+    assert [line for line in given.stderr.splitlines() if "Running on the CPU" not in line] == []
 
 
 @pytest.mark.parametrize(
@@ -84,16 +85,76 @@ def test_vipe_is_rescaled_and_resampled(studio, source):
 
 def test_skipped_and_shuffled_frames_are_filled_in(studio):
     write_vipe("clip", np.array([132, 100, 101, 120, 107]))
-    given = studio.generate("--camera", "vipe")
+    given = studio.generate("--camera", "vipe", "--camera-fps", 16)
     assert_clean(given.camera)
-    assert "taken to have 16 frames a second" in given.stderr
 
 
 def test_vipe_files_side_by_side(studio):
     write_vipe("clip", np.arange(33))
     for name in ("pose", "intrinsics"):
         Path(f"vipe/{name}/clip.npz").rename(f"{name}.npz")
-    assert_clean(studio.generate("--camera", ".").camera)
+    assert_clean(studio.generate("--camera", ".", "--camera-fps", 16).camera)
+
+
+def write_video(path, fps, size):
+    Path(path).parent.mkdir()
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", rate=fps, width=size[0], height=size[1])
+        for frame in [*(av.VideoFrame(*size, "yuv420p") for _ in range(3)), None]:
+            container.mux(stream.encode(frame))
+
+
+def test_vipes_video_tells_the_rate_and_the_size(studio):
+    write_vipe("clip", np.arange(61), fps=30, size=(160, 96))
+    assert "--camera-fps" in studio.refuse("--camera", "vipe", "--camera-size", "160x96")
+    write_video("vipe/rgb/clip.mp4", 30, (160, 96))
+    assert "an input of this run" in studio.refuse("--camera", "vipe", "-o", "vipe/rgb/clip.mp4")
+    assert_clean(studio.generate("--camera", "vipe").camera)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("path.npy", ["--camera-direction", "world-to-camera"]), ("w2c.npy", []), ("world_to_cam.npy", [])],
+)
+def test_world_to_camera_poses(studio, name, flags):
+    np.save(f"scene/{name}", np.linalg.inv(OPENGL_POSES)[:, :3])
+    assert_clean(studio.generate("--camera", f"scene/{name}", "--camera-axes", "opengl", *flags).camera)
+
+
+def test_extrinsics_could_map_either_way(studio):
+    np.save("scene/extrinsics.npy", POSES)
+    assert "--camera-direction" in studio.refuse("--camera", "scene/extrinsics.npy")
+    assert_clean(studio.generate("--camera", "scene/extrinsics.npy", "--camera-direction", "camera-to-world").camera)
+
+
+@pytest.mark.parametrize("size", [(80, 48), (1, 1)], ids=["the picture's pixels", "normalised"])
+def test_the_size_of_the_intrinsics_is_told_by_their_centre(studio, size):
+    np.save("K.npy", INTRINSICS * np.tile(np.divide(size, (832, 480)), 2))
+    assert_clean(studio.generate("--intrinsics", "K.npy").camera)
+
+
+@pytest.mark.parametrize("size", [(48, 80), (64, 64), (64, 48)])
+def test_a_picture_of_another_shape_does_not_stretch_the_lens(studio, size):
+    Image.new("RGB", size).save("mine.png")
+    fx, fy, *_ = scaled_intrinsics(studio.generate("--image", "mine.png").camera, Clip(size[1], size[0], 29, 8))
+    assert fx == pytest.approx(500 * size[0] / 832)
+    assert fy == pytest.approx(fx)
+
+
+@pytest.mark.parametrize("size", [(64, 48), (96, 64)], ids=["4:3", "3:2"])
+def test_a_lens_whose_picture_is_gone_is_not_stretched_either(studio, size):
+    Image.new("RGB", size).save("mine.png")
+    np.save("K.npy", [502.9, 503.1, 415.8, 239.8])
+    camera = studio.generate("--image", "mine.png", "--intrinsics", "K.npy").camera
+    fx, fy, *_ = scaled_intrinsics(camera, Clip(size[1], size[0], 29, 8))
+    assert [fx, fy] == pytest.approx([502.9 * size[0] / 832] * 2)
+
+
+def test_a_path_that_the_default_length_cuts_is_told(studio):
+    np.save("scene/poses.npy", walk(np.arange(157) / 16))
+    assert "Give --frames 157" in run("generate", "--camera", "scene", "-o", "a.npy").stderr
+    assert "157" not in studio.generate().stderr
+    assert "--frames" not in run("generate", "-o", "a.npy").stderr
 
 
 def test_several_vipe_clips_are_ambiguous(studio):
@@ -102,9 +163,9 @@ def test_several_vipe_clips_are_ambiguous(studio):
     assert "Name one" in studio.refuse("--camera", "vipe")
 
 
-def test_a_principal_point_from_another_size_is_warned_of(studio):
+def test_a_principal_point_from_another_size_is_refused(studio):
     np.save("scene/intrinsics.npy", [800, 800, 640, 360])
-    assert "about 1280x720, give that size with --camera-size" in studio.generate().stderr
+    assert "perhaps 1280x720, with --camera-size" in studio.refuse()
 
 
 def test_turning_on_the_spot_does_not_move_the_camera(studio):
@@ -159,7 +220,7 @@ def test_a_broken_array_is_refused(studio, name, array, cause):
 )
 def test_a_broken_archive_is_refused(studio, arrays, cause):
     np.savez("scene/path.npz", **arrays)
-    assert cause in studio.refuse("--camera", "scene/path.npz")
+    assert cause in studio.refuse("--camera", "scene/path.npz", "--camera-fps", 16)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +259,7 @@ def test_the_plot_shows_a_wrong_convention(studio):
 
 def end_of_path(plot):
     """The mean row of the orange pixels in the view from above."""
-    red, _, blue = np.array(Image.open(plot), int)[:480, :480].transpose(2, 0, 1)
+    red, _, blue = np.array(Image.open(plot).convert("RGB"), int)[:480, :480].transpose(2, 0, 1)
     return np.nonzero(red - blue > 150)[0].mean()
 
 

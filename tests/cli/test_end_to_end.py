@@ -52,7 +52,7 @@ def test_devices_lists_the_adapter(portable_device):
 
 def test_a_runtime_that_aborts_still_names_the_finished_frames(tmp_path):
     script = (
-        "import os, sys; from port.cli import main; from port.models.simulation import Simulation\n"
+        "import os, sys; from port.cli import main; from port.models.lingbot.simulation import Simulation\n"
         "advance = Simulation.advance\n"
         "Simulation.advance = lambda self, *inputs: os.abort() if self.frame else advance(self, *inputs)\n"
         "main(sys.argv[1:])"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from port.config import Settings
 from port.io.image import read_image
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.config import Settings
 from tests.checkpoint.helpers import LFS_POINTER
 from tests.cli.harness import picture, read_video, run
 
@@ -49,7 +49,8 @@ def test_flags_reach_the_model(studio):
 
 
 def test_upstreams_command_line(studio):
-    line = """--task i2v-A14B --size 48*83 --ckpt_dir lingbot --assets_dir shared --image scene/image.png
+    line = """--task i2v-A14B --infer_mode causal_fast --max_attention_size 47000
+        --size 48*83 --ckpt_dir lingbot --assets_dir shared --image scene/image.png
         --action_path scene --dit_fsdp --t5_fsdp --t5_cpu --ulysses_size 8 --offload_model False --convert_model_dtype
         --frame_num 33 --chunk_size 3 --local_attn_size -1 --sink_size 0 --sample_shift 10.0 --base_seed 42
         --prompt "A walk." --save_dir videos --save_file walk.mp4"""
@@ -100,13 +101,19 @@ def test_cut_frames_are_told_once(studio, frames, note):
         ("--window 4 --sink 3", "--window 5 or more"),
         ("--window -2", "--window is -2"),
         ("--sink -1", "--sink is -1"),
+        ("--seed 1 --seed 2", "--seed or --base_seed is given 2 times"),
+        ("--seed 1 --base_seed=2", "is given 2 times"),
+        ("--prompt a --prompt b", "--prompt is given 2 times"),
+        ("--infer_mode causal_pretrain", "only causal_fast"),
+        ("--max_attention_size 45", "Give --window 3 --sink 0"),
         ("--shift 0", "--shift is 0"),
         ("--shift nan", "--shift is nan"),
-        ("--noise scene/poses.npy", "not a safetensors file"),
+        ("--timestep-indices 999,750,500", "rising order"),
+        ("--noise scene/poses.npy", "poses.npy is not a safetensors file"),
         ("-o out.avi", ".mp4, .gif, .npy"),
         ("-o scene/image.png/out.mp4", "Cannot write"),
         ("--save-latents scene", "it is a folder"),
-        ("--save-latents ./out.npy", "both the video and the latents"),
+        ("--save-latents ./out.npy", "named for two outputs"),
     ],
 )
 def test_bad_flags_are_refused_before_any_work(studio, checkpoint, flags, cause):

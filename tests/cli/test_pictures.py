@@ -5,7 +5,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from tests.cli.harness import picture
 
@@ -59,6 +59,35 @@ def colourless_inks():
 def test_cmyk_is_read_through_its_profile(studio):
     Image.new("CMYK", (80, 48), (255, 0, 0, 0)).save("cyan.tiff", icc_profile=colourless_inks())
     assert studio.generate("--image", "cyan.tiff").image.min() > 250
+
+
+def display_p3():
+    """A matrix profile with P3's primaries, adapted to D50, and sRGB's curve."""
+    fixed = lambda *values: struct.pack(f">{len(values)}i", *(round(value * 65536) for value in values))  # noqa: E731
+    white = fixed(0.9642, 1, 0.8249)
+    curve = b"para" + struct.pack(">4xH2x", 3) + fixed(2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045)
+    points = {b"rXYZ": (0.5151, 0.2412, -0.0011), b"gXYZ": (0.292, 0.6922, 0.0419), b"bXYZ": (0.1571, 0.0666, 0.7841)}
+    tags = {name: b"XYZ \0\0\0\0" + fixed(*point) for name, point in points.items()}
+    tags |= dict.fromkeys([b"rTRC", b"gTRC", b"bTRC"], curve)
+    table, data, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    for name, tag in tags.items():
+        table, data = table + struct.pack(">4sII", name, start + len(data), len(tag)), data + tag
+    header = struct.pack(">I4xI12s12x4s28x12s48x", start + len(data), 0x04000000, b"mntrRGB XYZ ", b"acsp", white)
+    return header + table + data
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.jpg", "RGB"), ("a.tiff", "RGB")]
+)
+def test_display_p3_is_converted(studio, name, mode):
+    orange = Image.new("RGB", (80, 48), (200, 100, 50))
+    (orange.quantize() if mode == "P" else orange.convert(mode)).save(name, icc_profile=display_p3())
+    assert difference(studio.generate("--image", name).image, np.full_like(RGB, (215, 93, 31))) <= 2
+
+
+def test_an_srgb_profile_changes_nothing(studio):
+    Image.fromarray(RGB).save("a.png", icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    assert difference(studio.generate("--image", "a.png").image, RGB) == 0
 
 
 def test_sixteen_bit_colour(studio):

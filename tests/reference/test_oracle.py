@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from port.files import read_tensors
-from port.inputs.scene import read_case
+from port.io import read_tensors
 from port.models.lingbot.checkpoint.opening import open_checkpoint
+from port.models.lingbot.config import Settings
 from port.models.lingbot.inputs.clip import plan_clip
 from port.models.lingbot.inputs.noise import read_noise
 from port.models.lingbot.inputs.prompt import tokenize
@@ -17,6 +17,7 @@ from port.models.lingbot.reference import camera
 from port.models.lingbot.reference.inputs import Inputs
 from port.models.lingbot.reference.pipeline import Reference, to_bytes
 from port.models.lingbot.reference.sampler import schedule
+from port.models.lingbot.request import Request
 
 ORACLE = Path(__file__).parents[2] / "golden" / "upstream"
 STAGES = read_tensors(ORACLE / "cases" / "basic" / "stages.safetensors")
@@ -33,13 +34,13 @@ def checkpoint():
     return open_checkpoint(ORACLE / "checkpoint")
 
 
-def run(reference, name):
-    case = read_case(ORACLE / "cases" / name)
+def run(reference, name, **settings):
+    case = Request(case=ORACLE / "cases" / name, settings=Settings(**settings)).read()
     scene, path = case.scene, case.scene.camera
     ids = tokenize(scene.prompt, reference.checkpoint.tokenizer)
     inputs = Inputs.prepare(scene.image, ids, path.poses, path.intrinsics, case.settings)
     clip = plan_clip(*scene.image.shape[:2], len(path.poses), case.settings)
-    chunks = list(reference.rollout(inputs, read_noise(case.noise_file, clip, case.settings).chunk))
+    chunks = list(reference.rollout(inputs, read_noise(case.noise, clip, case.settings).chunk))
     latents, pixels = (torch.cat(parts, dim=1) for parts in zip(*chunks, strict=True))
     return scene, inputs, latents, pixels
 
@@ -111,6 +112,11 @@ def test_rollout_matches_upstream(checkpoint, name, dtype):
     assert latents.dtype == dtype
     assert error(latents, expected(name)["latents"]) <= 2e-5
     assert np.abs(to_bytes(pixels).numpy().astype(int) - expected(name)["video"]).max() <= 1
+
+
+def test_the_clean_pass_on_the_newest_frame_matches_upstream(checkpoint):
+    _, _, latents, _ = run(Reference(checkpoint), "window", clean_pass="newest")
+    assert error(latents, read_tensors(ORACLE / "cases" / "window" / "expected-newest.safetensors")["latents"]) <= 2e-5
 
 
 def test_bf16_products_cost_what_they_cost_upstream(checkpoint):

@@ -4,8 +4,9 @@ from transformers import Mamba2Config, MambaConfig
 from transformers.models.mamba import modeling_mamba
 from transformers.models.mamba2 import modeling_mamba2
 
-from port.config import DiTConfig, Settings, SsmConfig
+from port.models.lingbot.config import DiTConfig, Settings
 from port.models.lingbot.reference.dit import DiT
+from port.models.mamba.config import SsmConfig
 from port.models.mamba.reference import GatedNorm, Mamba1Mixer, Mamba2Mixer
 
 

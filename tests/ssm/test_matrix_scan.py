@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from port.ops.ssm_matrix import MatrixScanTile
-from port.verify.library.ssm import INDICES
+from port.specs.ssm import INDICES
 from tests.conftest import device_for
 from tests.ssm.test_scan import assert_close, draw, run
 
@@ -19,7 +19,7 @@ def device():
 
 
 def test_it_matches_the_float64_recurrence_and_repeats_its_bits(device):
-    all_states = [16, 32] if device.is_cpu else [16, 32, 64, 128]
+    all_states = [16, 32] if device.hardware.is_cpu else [16, 32, 64, 128]
     for states, pattern, tokens in itertools.product(all_states, ["dyadic", "slow", "fast"], [1, 2, 3, 7, 33, 257]):
         inputs, expected = draw(2, pattern, tokens, states)
         for strided in (False, True):
@@ -32,12 +32,12 @@ def test_it_matches_the_float64_recurrence_and_repeats_its_bits(device):
 @pytest.mark.parametrize("tokens", [257, 256])
 def test_wide_heads_in_several_rounds_batches_and_pieces(device, limit, pattern, tokens):
     tile, states, width = (
-        (MatrixScanTile(16, 8, 2, 1), 28, 20) if device.is_cpu else (None, 128, 72 if tokens % 2 else 64)
+        (MatrixScanTile(16, 8, 2, 1), 28, 20) if device.hardware.is_cpu else (None, 128, 72 if tokens % 2 else 64)
     )
-    inputs, expected = draw(2, pattern, tokens, states, heads=6 if device.is_cpu else 58, width=width)
+    inputs, expected = draw(2, pattern, tokens, states, heads=6 if device.hardware.is_cpu else 58, width=width)
     limit(device, binding_bytes=max(inputs["x"].nbytes // 3, inputs["pool"].nbytes))
     picked = inputs | {"pool": inputs["pool"][INDICES]}
-    assert_close(run(device, picked, "matrix", indices=None, matrix_tile=tile), expected)
+    assert_close(run(device, picked, "matrix", indices=None, tile=tile), expected)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])

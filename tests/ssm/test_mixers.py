@@ -5,10 +5,11 @@ from transformers import Mamba2Config, MambaConfig
 from transformers.models.mamba import modeling_mamba
 from transformers.models.mamba2 import modeling_mamba2
 
-from port.config import SsmConfig
-from port.models.mamba import reference
+from port.models.mamba import reference as reference
+from port.models.mamba.config import SsmConfig
 from port.models.mamba.mixers import Mamba1Mixer, Mamba2Mixer
 from port.nn.loader import Loader
+from port.numerics import Numerics
 from port.ops.ssm_mixer import gated
 from port.ops.ssm_views import View
 from tests.ops.helpers import error, exact, normal, upload
@@ -18,7 +19,8 @@ X = normal(3, 11, 16, dtype=np.float32)
 
 
 def loader(device, module, dtype="f32"):
-    return Loader(device, {name: value.float().numpy() for name, value in module.state_dict().items()}, dtype)
+    weights = {name: value.float().numpy() for name, value in module.state_dict().items()}
+    return Loader(device, weights, Numerics.of(dtype))
 
 
 def mamba1(device, **options):

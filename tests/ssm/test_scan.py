@@ -4,24 +4,28 @@ import numpy as np
 import pytest
 import torch
 
+from port.ops.ssm_matrix import MatrixScanTile
 from port.ops.ssm_tiles import ScanTile
-from port.reference import library_ssm
+from port.reference import library
 from port.reference.scan_baseline import chunked_scan
-from port.verify.library.ssm import INDICES, scan, scan_inputs
-from port.verify.stage import Target
-from tests.ops.helpers import exact
+from port.specs.spec import OpCase
+from port.specs.ssm import INDICES, SCAN, scan_inputs
+from tests.ops.helpers import exact, running
 
 LOWERINGS = ["recurrent", "chunked"]
 
 
 def draw(mamba, pattern, tokens, states, **sizes):
-    inputs = scan_inputs(mamba, pattern, tokens, states, np.random.default_rng([tokens, states]), **sizes)
-    expected = library_ssm.scan(**{name: exact(array) for name, array in inputs.items()}, indices=INDICES)
+    case = OpCase("scan", scan_inputs(mamba, pattern, tokens, states, **sizes))
+    inputs = case.draw(np.random.default_rng([tokens, states]))
+    expected = library.scan(**{name: exact(array) for name, array in inputs.items()}, indices=INDICES)
     return inputs, {name: tensor.numpy() for name, tensor in expected.items()}
 
 
-def run(device, inputs, lowering, indices=INDICES, **options):
-    return {name: t.numpy() for name, t in scan(Target(device, "f32"), indices, lowering, **options, **inputs).items()}
+def run(device, inputs, lowering, indices=INDICES, tile=None, **options):
+    with running(tile):
+        y, last = SCAN.prepare(device, "f32", **inputs, indices=indices, lowering=lowering, tile=tile, **options)()
+    return {"y": y.numpy(), "last": last.numpy()}
 
 
 def assert_close(got, expected, tolerance=2e-5):
@@ -32,13 +36,15 @@ def assert_close(got, expected, tolerance=2e-5):
 @pytest.mark.kernels
 @pytest.mark.parametrize("states", [16, 32, 64, 128])
 @pytest.mark.parametrize("mamba", [1, 2])
-def test_both_lowerings_match_the_float64_recurrence_and_repeat_their_bits(device, mamba, states):
+def test_both_lowerings_match_the_float64_recurrence_and_repeat_their_bits(portable_device, mamba, states):
     for pattern, tokens in itertools.product(["dyadic", "slow", "fast"], [1, 2, 3, 7, 33, 257]):
         inputs, expected = draw(mamba, pattern, tokens, states)
         for lowering, strided in itertools.product(LOWERINGS, [False, True]):
-            first, second = (run(device, inputs, lowering, strided=strided) for _ in range(2))
+            first = run(portable_device, inputs, lowering, strided=strided)
             assert_close(first, expected, 0 if pattern == "dyadic" else 2e-5)
-            assert all(first[name].tobytes() == second[name].tobytes() for name in first)
+            if pattern == "slow":  # whose sums are longest, so that a change of order would show
+                second = run(portable_device, inputs, lowering, strided=strided)
+                assert all(first[name].tobytes() == second[name].tobytes() for name in first)
 
 
 @pytest.mark.parametrize("lowering", LOWERINGS)
@@ -65,6 +71,12 @@ def test_a_small_device_gives_the_same_result(portable_device, limit, limits):
 def test_the_tile_of_a_gpu_handles_whole_and_ragged_sizes(portable_device, mamba, states, width):
     inputs, expected = draw(mamba, "fast", 45, states, heads=74 if mamba == 1 else 4, width=width)
     assert_close(run(portable_device, inputs, "recurrent", tile=ScanTile()), expected)
+
+
+@pytest.mark.parametrize(("lowering", "tile"), [("recurrent", MatrixScanTile()), ("matrix", ScanTile())])
+def test_a_tile_of_another_lowering_is_refused(portable_device, lowering, tile):
+    with pytest.raises(ValueError, match="is no tile of"):
+        run(portable_device, draw(2, "slow", 3, 16)[0], lowering, tile=tile)
 
 
 @pytest.mark.kernels
