@@ -1,6 +1,9 @@
 """Calling, verifying and overriding a compiled program."""
 
+import ctypes
 import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -159,6 +162,59 @@ def write_through_a_chosen_view(x, n):
 def test_a_value_that_pytorch_reads_unseen_does_not_become_a_constant(compiled, function):
     with pytest.raises(UnsupportedError, match=r"in \(root\)"):
         compiled(Function(function), torch.ones(4), torch.tensor([1, 2]))
+
+
+def in_a_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(torch.exp, x).result()
+
+
+def as_a_c_extension_would(x):
+    y = torch.empty_like(x)
+    ctypes.memmove(y.data_ptr(), x.data_ptr(), x.nbytes)
+    return y
+
+
+WAYS_AROUND_PYTORCH = {
+    "thread": in_a_thread,
+    "extension": as_a_c_extension_would,
+    "pickle": lambda x: pickle.loads(pickle.dumps(x)),
+    "capsule": lambda x: torch.from_dlpack(torch.to_dlpack(x)),
+    "text": lambda x: float(f"{x.sum():.3f}"),
+    "branch": lambda x: x.cos() if f"{x.sum():.3f}".endswith(".000") and float(f"{x.sum()}") in (0, 10) else x.sin(),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_AROUND_PYTORCH)
+@pytest.mark.parametrize("x", [torch.zeros(4), torch.arange(5.0), torch.zeros(4).long(), torch.arange(5)], ids=str)
+def test_a_value_that_goes_around_pytorch_does_not_become_a_constant(compiled, way, x):
+    model = nn.Sequential(nn.Identity(), Function(lambda x: x + WAYS_AROUND_PYTORCH[way](x)))
+    with pytest.raises(UnsupportedError, match=r"outside PyTorch.*, in 1\n"):
+        compiled(model, x)
+
+
+def test_nor_does_a_state_that_goes_around_it(compiled):
+    model = Function(lambda x: x * in_a_thread(model.total) + model.total.add_(x))
+    model.register_buffer("total", torch.zeros(4))
+    with pytest.raises(UnsupportedError, match="outside PyTorch"):
+        compiled(model, torch.ones(4))
+    assert not model.total.any()
+
+
+def test_a_model_may_log_its_values_or_accept_only_some(compiled):
+    lines, table = [], torch.tensor([[2.0, 3.0]])
+    model = Function(lambda x, row: lines.append(f"{x.sum():.3f} {x}") or x * table[row])
+    x, row = torch.ones(2), torch.zeros(1).long()
+    assert_close(compiled(model, x, row)(-x, row), -table)
+
+
+def test_an_override_takes_the_place_of_a_way_around_pytorch(compiled, tmp_path):
+    model, x = nn.Sequential(Function(in_a_thread), nn.Tanh()), torch.arange(4.0)
+    program = compiled(model, x, overrides={"0": lambda self, x: port.apply("exp", x)})
+    assert_close(program(-x), model(-x))
+    program.save(tmp_path / "saved", goldens=False)
+    with pytest.raises(UnsupportedError, match="outside PyTorch"):
+        port.load(tmp_path / "saved", device=program.device)
 
 
 @pytest.mark.parametrize("first", [None, 1.0, torch.ones(1)], ids=["none", "number", "growing"])

@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 from unittest import mock
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from port.compiler.capture.calls import Calls, is_tensor
+from port.compiler.capture.leaks import VARIATIONS, agree, with_leaks_refused
 from port.compiler.capture.memory import host_array, kind_of, saturated
 from port.compiler.capture.rules import RULES
 from port.compiler.capture.tracer import Tracer
@@ -40,6 +41,12 @@ class _State(NamedTuple):
     key: str = ""
 
 
+class _Traced(NamedTuple):
+    compiled: Compiled
+    states: list[_State]
+    reshapes_arguments: bool
+
+
 class Source:
     """The model is left as it was found, and so is the example."""
 
@@ -53,11 +60,19 @@ class Source:
 
     def capture(self, overridden: Container[str]) -> Compiled:
         """Only a run shows which of the model's tensors are state, so a model that has any is run again."""
-        compiled, self._states = self._trace(overridden)
+        compiled, self._states, reshapes_arguments = self._trace(overridden)
+        if reshapes_arguments:
+            logger.warning(
+                "The model grows an argument, or changes a plain value in one. A program changes only the values of "
+                "tensors, so take the rest from its result."
+            )
         self._first_values = [state.tensor.clone() for state in self._states]
         if all(node.op != "unsupported" for node in compiled.graph.nodes):  # random numbers would never repeat
             self._check_repeatable()
-        return self._trace(overridden)[0] if self._states else compiled
+        if self._states:
+            compiled = self._trace(overridden).compiled
+        other = self._trace_varied(overridden)
+        return with_leaks_refused(compiled, other) if other else compiled
 
     def record(self, folder: Path) -> None:
         """Measuring noise runs each module again, which one that keeps state cannot bear."""
@@ -84,15 +99,25 @@ class Source:
                     runs.append([host_array(tensor) for tensor in Tree.of(output, is_tensor).tensors(output)])
                 finally:
                     self._rewind()
-        if len(runs[0]) != len(runs[1]) or not all(map(_agree, *runs)):
+        if len(runs[0]) != len(runs[1]) or not all(map(agree, *runs)):
             raise UnsupportedError(
                 "A second call of the model on the same example gives another result, which a program would not. It "
                 "keeps state in Python, such as a counter, a list or an attribute that starts as None, or draws random "
                 "numbers there. Pass those as arguments, or keep the state in a buffer of a fixed shape."
             )
 
-    def _trace(self, overridden: Container[str]) -> tuple[Compiled, list[_State]]:
-        model, (args, kwargs) = self._model, _copied(self._example)
+    def _trace_varied(self, overridden: Container[str]) -> Compiled | None:
+        """On other inputs and another state, if the model accepts any."""
+        for vary in VARIATIONS:
+            with torch.no_grad(), suppress(Exception), ExitStack() as stack:
+                stack.callback(self._rewind)
+                for state in self._states:
+                    state.tensor.copy_(vary(state.tensor))
+                return self._trace(overridden, vary).compiled
+        return None
+
+    def _trace(self, overridden: Container[str], vary: Callable[[Tensor], Tensor] = lambda x: x) -> _Traced:
+        model, (args, kwargs) = self._model, _copied(replaced(self._example, is_tensor, vary))
         tracer = Tracer(RULES, {**dict(model.named_buffers()), **dict(model.named_parameters())})
         calls, trace = Calls(tracer, overridden), _Trace(tracer, _positional(model), args, kwargs, self._states)
         with _inference(model), _putting_back(tracer.overwritten):
@@ -100,7 +125,9 @@ class Source:
             with _as_if_exporting(), calls.watching(model), tracer.tracing():
                 output = model(*args, **kwargs)
             own = [_State(whole) for whole, _ in tracer.overwritten if not trace.is_argument(whole)]
-            return trace.finish(output, calls), own + [state for state in attributes if _was_replaced(tracer, state)]
+            compiled = trace.finish(output, calls)
+            own += [state for state in attributes if _was_replaced(tracer, state)]
+            return _Traced(compiled, own, trace.arguments_afterwards() is None)
 
 
 class _Trace:
@@ -152,24 +179,20 @@ class _Trace:
     def _changes(self) -> list[tuple[int, int, str | None]]:
         """Each input that changes, its final node, and the name of its first value if it is state."""
         changes: list[tuple[int, int, str | None]] = []
-        for node, tensor in zip(self._inputs, self._arguments_afterwards(), strict=True):
+        for node, tensor in zip(self._inputs, self.arguments_afterwards() or self._given, strict=True):
             if tensor.numel() and (final := self._tracer.read(tensor)) != node:
                 changes.append((node, final, None))
         for node, name, (tensor, table, key) in zip(self._state_inputs, self._initial, self._states, strict=True):
             changes.append((node, self._tracer.read(table[key] if table else tensor), name))
         return changes
 
-    def _arguments_afterwards(self) -> list[Tensor]:
-        """A tensor that the model replaces in a cache by one like it counts as updated in place."""
+    def arguments_afterwards(self) -> list[Tensor] | None:
+        """None if more than their values changed. A tensor that is replaced by one like it counts as updated."""
         if Tree.of(self._named, is_tensor) == self._arguments:
             now: list[Tensor] = list(self._arguments.tensors(self._named))
             if all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in zip(now, self._given, strict=True)):
                 return now
-        logger.warning(
-            "The model grows an argument, or changes a plain value in one. A program changes only the values of "
-            "tensors, so take the rest from its result."
-        )
-        return self._given
+        return None
 
 
 def _check_model(model: nn.Module) -> None:
@@ -189,13 +212,6 @@ def _copied(example: Any) -> Any:
         return tensor.resolve_conj().clone(memory_format=torch.contiguous_format)
 
     return replaced(example, lambda value: isinstance(value, Tensor | np.ndarray), copy)
-
-
-def _agree(first: Array, second: Array) -> bool:
-    """A GPU may add in another order each time."""
-    first, second = first.astype(np.float32), second.astype(np.float32)
-    size = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return first.shape == second.shape and np.allclose(first, second, 0, 1e-4 * size, equal_nan=True)
 
 
 def _positional(model: nn.Module) -> list[str]:
