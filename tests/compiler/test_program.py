@@ -201,6 +201,18 @@ def test_nor_does_a_state_that_goes_around_it(compiled):
     assert not model.total.any()
 
 
+def test_a_blank_that_the_model_fills_in_is_not_stored(compiled, tmp_path):
+    def framed(x):
+        frame = torch.full((300, 300), -1.0)
+        frame[:2, 5:7] = x
+        return frame
+
+    program = compiled(Function(framed), torch.ones(2, 2))
+    assert_close(program(torch.eye(2)), framed(torch.eye(2)))
+    program.save(tmp_path / "saved", goldens=False)
+    assert sum(file.stat().st_size for file in (tmp_path / "saved").iterdir()) < 300 * 300
+
+
 def test_a_model_may_log_its_values_or_accept_only_some(compiled):
     lines, table = [], torch.tensor([[2.0, 3.0]])
     model = Function(lambda x, row: lines.append(f"{x.sum():.3f} {x}") or x * table[row])

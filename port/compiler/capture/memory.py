@@ -86,7 +86,7 @@ class Memory:
         if layout.size == size and (back := layout.inverse()):
             node = node if layout.is_dense else self._builder.view(node, back, (size,))
         else:
-            base = self._held[storage].node if storage in self._held else self._constant(whole_storage(tensor))
+            base = self._held[storage].node if storage in self._held else self._constant(_surroundings(tensor))
             node = self._builder.add(
                 "update", [base, node], self._builder.nodes[base].shape, kind_of(tensor), layout=layout
             )
@@ -120,6 +120,15 @@ class Memory:
             return node
         strides = [stride // array.itemsize for stride in np.broadcast_to(array, shape).strides]
         return self._builder.view(node, Layout.strided(shape, strides), shape)
+
+
+def _surroundings(tensor: Tensor) -> Tensor:
+    """Its storage without its own values, which are the example's. One value all around is stored once."""
+    whole = whole_storage(tensor).clone()
+    inside = torch.zeros_like(whole, dtype=torch.bool)
+    inside.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(True)
+    whole[inside] = 0 if inside.all() else whole[~inside][0]
+    return whole[:1].expand_as(whole) if (whole == whole[0]).all() else whole
 
 
 def _layout(tensor: Tensor) -> Layout:
