@@ -24,7 +24,7 @@ class Fault(NamedTuple):
     function: str
     nth: int
     change: Callable[[Node, Sequence[Node]], dict[str, Any]]
-    cause: str | None = None
+    cause: str
 
     def planted(self, compiled: Compiled) -> Compiled:
         nodes = list(compiled.graph.nodes)
@@ -48,14 +48,14 @@ def _normed_residual(node: Node, nodes: Sequence[Node]) -> dict[str, Any]:
 
 
 FAULTS = [
-    Fault("a residual is left out between children", "blocks.1", "add", 0, _only(1)),
-    Fault("the residual is taken after the norm", "blocks.0", "add", 0, _normed_residual),
+    Fault("a residual is left out between children", "blocks.1", "add", 0, _only(1), "residual"),
+    Fault("the residual is taken after the norm", "blocks.0", "add", 0, _normed_residual, "residual"),
     Fault("the last branch is subtracted", "blocks.1", "add", 1, lambda *_: {"name": "sub"}, "residual"),
     Fault("a scale between children is left out", "blocks.1", "mul", 0, _only(0), "scale"),
     Fault("a branch's scale is left out", "blocks.1", "mul", 1, _only(0), "residual"),
-    Fault("attention is not scaled", "blocks.1.attn", "attention", 0, lambda *_: {"value": 1.0}),
+    Fault("attention is not scaled", "blocks.1.attn", "attention", 0, lambda *_: {"value": 1.0}, "attention"),
     Fault("a compiled layer loses its bias", "blocks.0.mlp.2", "add", 0, _only(0), "bias"),
-    Fault("SiLU in place of GELU", "blocks.1.mlp.1", "gelu_erf", 0, lambda *_: {"name": "silu"}),
+    Fault("SiLU in place of GELU", "blocks.1.mlp.1", "gelu_erf", 0, lambda *_: {"name": "silu"}, "activation"),
 ]
 
 

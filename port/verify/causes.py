@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from port.verify import formulas
 from port.verify.measure import Distance, distance, error_map
 from port.verify.tolerances import Tolerance
 
@@ -17,6 +18,9 @@ _TILES = (4, 8, 16, 32, 64, 128, 256)
 _MOST_AXES = 5
 _GLANCE = 1024
 _ROPE_HEADS = 4096
+_SAMPLE = 1 << 16
+_QUERIES = 4
+_MOST_ATTENDED = 1 << 22  # values of one operand, beyond which trying every order of them takes too long
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,12 @@ def explain(mismatch: Mismatch) -> Cause:
     tests = _TESTS if got.shape == expected.shape else (_permuted,)
     with np.errstate(all="ignore"):
         return next((cause for test in tests if (cause := test(case))), UNKNOWN)
+
+
+def _bad_golden(case: Mismatch) -> Cause | None:
+    if count := np.count_nonzero(np.isnan(case.expected)):
+        return Cause("golden", f"the golden itself has {count} NaN, so record PyTorch on an input that gives none")
+    return None
 
 
 def _race(case: Mismatch) -> Cause | None:
@@ -215,13 +225,51 @@ def _bias(case: Mismatch) -> Cause | None:
 
 
 def _residual(case: Mismatch) -> Cause | None:
-    for name, whole in case.terms.items():
-        if whole.size == case.got.size:
-            term = whole.reshape(case.got.shape).astype(np.float32)
-            excess = float(np.vdot(case.got - case.expected, term) / np.vdot(term, term))
-            if case.fits(case.got - np.float32(excess) * term, case.expected):
-                return Cause("residual", f"a wrong residual or scale: the error is {excess:+.3g} times {name}")
+    """One term has a wrong factor, or was taken for another."""
+    terms = {name: whole.reshape(-1) for name, whole in case.terms.items() if whole.size == case.got.size}
+    got, expected = case.got.reshape(-1), case.expected.reshape(-1)
+    some = slice(None, None, got.size // _SAMPLE + 1)
+    for names in itertools.chain(itertools.combinations(terms, 1), itertools.combinations(terms, 2)):
+        basis, error = np.stack([terms[name][some] for name in names], 1).astype(np.float64), got[some] - expected[some]
+        if len(error) < 4 * len(names) or not (np.isfinite(basis).all() and np.isfinite(error).all()):
+            continue
+        excess = np.linalg.lstsq(basis, error, rcond=None)[0].astype(np.float32)
+        parts = list(zip(excess, names, strict=True))
+        if case.fits(got[some] - basis @ excess, expected[some]) and case.fits(
+            got - sum(factor * terms[name] for factor, name in parts), expected
+        ):
+            sum_text = " and ".join(f"{factor:+.3g} times {name}" for factor, name in parts)
+            return Cause("residual", f"a wrong residual or scale: the error is {sum_text}")
     return None
+
+
+def _activation(case: Mismatch) -> Cause | None:
+    some = slice(None, None, case.got.size // _SAMPLE + 1)
+    for whole in (whole for whole in case.inputs if whole.size == case.got.size):
+        guesses = formulas.activations(whole.flat[some].astype(np.float64))
+        if names := _recognised(case, guesses, case.got.flat[some], case.expected.flat[some]):
+            return Cause("activation", f"{names[0]} where the golden has {names[1]}")
+    return None
+
+
+def _attention(case: Mismatch) -> Cause | None:
+    terms = [term for term in case.terms.values() if term.size <= _MOST_ATTENDED]
+    first = (*(0,) * (case.got.ndim - 2), slice(_QUERIES))
+    for q, k, v in formulas.attention_operands(terms, case.got.shape):
+        if names := _recognised(case, formulas.attentions(q[:_QUERIES], k, v), case.got[first], case.expected[first]):
+            return Cause("attention", f"attention with {names[0]}, where the golden has {names[1]}")
+    return None
+
+
+def _recognised(case: Mismatch, guesses: Mapping[str, np.ndarray], *sides: np.ndarray) -> list[str] | None:
+    """The nearest guess for each side, if they differ and both fit."""
+    errors = [
+        {name: np.nan_to_num(np.abs(guess - side).sum(), nan=np.inf) for name, guess in guesses.items()}
+        for side in sides
+    ]
+    names = [min(error, key=error.__getitem__) for error in errors if error]
+    fit = len(set(names)) > 1 and all(case.fits(guesses[name], side) for name, side in zip(names, sides, strict=True))
+    return names if fit else None
 
 
 def _head_widths(channels: int) -> list[int]:
@@ -239,7 +287,7 @@ def _box(mask: np.ndarray) -> str:
 
 
 _TESTS: tuple[Callable[[Mismatch], Cause | None], ...] = (
-    *(_race, _overflow, _unwritten),
+    *(_bad_golden, _race, _overflow, _activation, _unwritten),
     *(_scale, _offset, _permuted, _shifted, _rope),
-    *(_confined, _bias, _residual),
+    *(_confined, _bias, _residual, _attention),
 )

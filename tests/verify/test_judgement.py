@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import torch
+from torch.nn import functional
 
 from port.verify.causes import Mismatch, explain
 from port.verify.measure import distance
@@ -58,6 +60,47 @@ def test_each_fault_fails_and_is_named_through_f16_rounding(kind, got):
     got = got.astype(np.float16)
     assert got.shape != GOLDEN.shape or not distance(got, GOLDEN).within(TOLERANCE)
     assert explain(Mismatch(got, GOLDEN, TOLERANCE, inputs=[X])).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("ours", "text"),
+    [
+        (functional.silu, "SiLU"),
+        (functional.relu, "ReLU"),
+        (lambda x: x, "no activation"),
+        (lambda x: functional.gelu(x, approximate="tanh"), "GELU's tanh approximation"),
+    ],
+)
+def test_another_activation_is_named(ours, text):
+    got, golden = (function(torch.tensor(X)).numpy() for function in (ours, functional.gelu))
+    assert explain(Mismatch(got, golden, nominal("f32"), inputs=[X])).text == f"{text} where the golden has GELU"
+
+
+@pytest.mark.parametrize(
+    ("changes", "text"),
+    [
+        ({"scale": 1.0}, "heads of 64, the scale 1 and a causal mask"),
+        ({"is_causal": False}, "heads of 64, the scale 1/sqrt(64) and no mask"),
+        ({"width": 32}, "heads of 32, the scale 1/sqrt(32) and a causal mask"),
+    ],
+)
+def test_another_attention_is_named(changes, text):
+    terms = dict(zip("xkvq", np.random.default_rng(1).standard_normal((4, 2, 9, 128), np.float32), strict=True))
+
+    def attend(width=64, is_causal=True, scale=None):
+        q, k, v = (torch.tensor(terms[name]).reshape(2, 9, -1, width).transpose(1, 2) for name in "qkv")
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale)
+        return mixed.transpose(1, 2).flatten(2).numpy()
+
+    cause = explain(Mismatch(attend(**changes).astype(np.float16), attend(), TOLERANCE, terms=terms))
+    assert (
+        cause.text == f"attention with {text}, where the golden has heads of 64, the scale 1/sqrt(64) and a causal mask"
+    )
+    assert explain(Mismatch(terms["x"] ** 2, attend(), TOLERANCE, terms=terms)).kind == "unknown"
+
+
+def test_nan_in_the_golden_is_not_blamed_on_the_kernel():
+    assert explain(Mismatch(changed(3, np.nan), changed(3, np.nan), TOLERANCE)).kind == "golden"
 
 
 def test_a_result_that_changes_from_run_to_run_is_a_race():
