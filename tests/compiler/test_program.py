@@ -125,6 +125,15 @@ def test_caches_and_buffers_are_updated_in_place(compiled):
     assert_close(program(x, {"keys": torch.zeros(4, 3)}), Counter()(x, {"keys": torch.zeros(4, 3)}))
 
 
+def test_a_gradient_compiles_by_torch_func_and_not_by_autograd(compiled):
+    x = torch.arange(4.0)
+    assert_close(compiled(Function(torch.func.grad(lambda x: x.sin().sum())), x)(2 * x), (2 * x).cos())
+    model = Function(torch.enable_grad()(lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x)))
+    with pytest.raises(UnsupportedError, match=r"Autograd, in \(root\).*torch.func.grad"):
+        compiled(model, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_all_that_is_unsupported_is_listed_with_its_module(compiled):
     parts = {
         "spectrum": Function(lambda x: torch.linalg.svdvals(x.diag())),
@@ -133,6 +142,7 @@ def test_all_that_is_unsupported_is_listed_with_its_module(compiled):
         "branch": Function(lambda x: x if x.sum() > 0 else -x),
         "listing": Function(lambda x: x * x.tolist()[0]),
         "selection": Function(lambda x: x * len(x[x > 0])),
+        "ragged": Function(lambda x: torch.nested.nested_tensor([x[:2], x]).to_padded_tensor(0.0).sum(0)),
     }
     model = nn.Sequential()
     for name, part in parts.items():

@@ -33,6 +33,7 @@ _SHAPE_ONLY |= {f"new_{name}" for name in ("zeros", "ones", "full", "empty", "em
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _READ_UNSEEN = ("tensor_indices_or_sections", "batch_sizes")  # arguments whose memory C++ reads directly
 _TO_NUMBER = ("__float__", "__int__", "__index__", "__complex__", "__bool__")
+_TO_PYTHON = "takes a tensor's values to Python, as `if` and `.item()` do"
 _BASIC_INDEX = (int, slice, type(None), type(...))
 _DEEPEST = 8  # a decomposition may use its own op, once for each axis. One that goes on only leads back to it.
 _WRAPPING = {torch.uint8: (0, 8), torch.int8: (128, 8), torch.int16: (32768, 16)}  # the offset and the bits
@@ -85,9 +86,10 @@ class Tracer(TorchDispatchMode):
             fields.setdefault("peaks", tuple(map(peak, measured)))
             return self.tensor_of(self.builder.add(op, nodes, shape_of(like), kind_of(like), **fields), like)
 
-    def escape(self, name: str, how: str = "takes a tensor's values to Python, as `if` and `.item()` do") -> None:
-        """Any later op may depend on it, unseen."""
-        self.escapes.append(self.builder.unsupported(f"{name}, which {how}", [], (), "f32"))
+    def escape(self, name: str, values: Any, how: str = _TO_PYTHON) -> None:
+        """Any later op may depend on it, unseen, and so on what made its `values`."""
+        inputs = [self.read(tensor) for tensor in tensors_in(values) if self.varies(tensor)]
+        self.escapes.append(self.builder.unsupported(f"{name}, which {how}", inputs, (), "f32"))
 
     def pick(self, x: Tensor, parts: tuple[Any, ...], place: int) -> Tensor:
         """x[parts], where parts[place] is a tensor of no axes. PyTorch would take its value to Python."""
@@ -103,7 +105,7 @@ class Tracer(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         declared = zip(func._schema.arguments, args, strict=False)
         if self.varies([value for argument, value in declared if argument.name in _READ_UNSEEN]):
-            self.escape(f"aten.{name}", "gives a shape that depends on a tensor's values")
+            self.escape(f"aten.{name}", args, "gives a shape that depends on a tensor's values")
         is_composite = _is_composite(func)
         varies = self.varies(args, kwargs) and name not in _SHAPE_ONLY
         is_random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
@@ -122,13 +124,13 @@ class Tracer(TorchDispatchMode):
             if "empty" in name:
                 whole_storage(tensor).zero_()
         if varies and torch.Tag.data_dependent_output in func.tags:
-            self.escape(f"aten.{name}")
+            self.escape(f"aten.{name}", args)
         elif is_random and not is_composite:
             self._refuse(func, (), fresh)
         elif varies and self._is_shaped_by_values(func, args):
-            self.escape(f"aten.{name}", "gives a shape that depends on a tensor's values")
-        elif varies and any(tensor.layout != torch.strided for tensor in tensors_in(result)):
-            self.escape(f"aten.{name}", "gives a tensor that is not dense")
+            self.escape(f"aten.{name}", args, "gives a shape that depends on a tensor's values")
+        elif varies and any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors_in(result)):
+            self.escape(f"aten.{name}", args, "gives a tensor that is not dense")
         elif varies and any(tensor.numel() for tensor in fresh):
             self._lower(func, args, kwargs, result)
         return result
@@ -220,7 +222,7 @@ class Tracer(TorchDispatchMode):
 
     def _before_writing(self, target: Tensor) -> None:
         if target.untyped_storage() in self._picked:
-            self.escape("an update in place", "reaches a view that a tensor's value chose")
+            self.escape("an update in place", (), "reaches a view that a tensor's value chose")
         if target.untyped_storage() not in self._own:
             self._own[target.untyped_storage()] = True
             self.overwritten.append((whole_storage(target), whole_storage(target).clone()))
@@ -275,12 +277,18 @@ class _Escapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs, tracer = getattr(func, "__name__", ""), kwargs or {}, self._tracer
+        if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+            try:
+                return func(*args, **kwargs)  # as a part of torch.func.grad, which keeps its own tape
+            except RuntimeError as error:
+                module = tracer.builder.module
+                raise UnsupportedError(f"Autograd, in {module}, cannot be compiled. Use torch.func.grad.") from error
         if name in ("__repr__", "__format__"):
             with paused():
                 return func(*args, **kwargs)
         if name in ("tolist", "numpy", "__array__", "__dlpack__", *_TO_NUMBER):
             if tracer.varies(args[0]):
-                tracer.escape(name)
+                tracer.escape(name, args)
             with paused():
                 return func(*args, **kwargs)
         if name == "__getitem__" and args[0].numel():
@@ -289,7 +297,7 @@ class _Escapes(TorchFunctionMode):
             if len(others) == 1 and _is_one_integer(parts[others[0]]) and tracer.varies(parts[others[0]]):
                 return tracer.pick(args[0], parts, others[0])
         if tracer.varies(_read_as_numbers(name, args, kwargs)):
-            tracer.escape(name, "reads a list of tensors as numbers (use torch.stack)")
+            tracer.escape(name, (args, kwargs), "reads a list of tensors as numbers (use torch.stack)")
         return func(*args, **kwargs)
 
 
