@@ -13,6 +13,8 @@ from port.verify.tolerances import Tolerance
 
 F16_MAX = 65504.0
 
+_F16_NORMAL = 2.0**-14
+_NEAR_F32_NORMAL = 1e-28
 _HEAD_WIDTHS = (128, 64, 32, 16)
 _TILES = (4, 8, 16, 32, 64, 128, 256)
 _MOST_AXES = 5
@@ -95,6 +97,16 @@ def _overflow(case: Mismatch) -> Cause | None:
     )
     if (saturated & case.wrong).any() or (too_large and np.isnan(case.got).any()):
         return Cause("overflow", f"overflow: the golden reaches {case.distance.peak:.3g}, and f16 ends at 65504")
+    return None
+
+
+def _underflow(case: Mismatch) -> Cause | None:
+    rms, flushed = case.distance.rms, np.where(np.abs(case.expected) < _F16_NORMAL, 0, case.expected)
+    in_f16 = rms < 10 * _F16_NORMAL and case.got.any()  # zeros alone are as likely unwritten
+    if 0 < rms < _NEAR_F32_NORMAL:
+        return Cause("underflow", f"underflow: the golden is about {rms:.0e}, and GPUs take steps below 1e-38 for 0")
+    if in_f16 and any(case.fits(case.got, rounded) for rounded in (case.expected.astype(np.float16), flushed)):
+        return Cause("underflow", f"underflow: the golden is about {rms:.0e}, and f16 loses bits below 6e-05")
     return None
 
 
@@ -287,7 +299,7 @@ def _box(mask: np.ndarray) -> str:
 
 
 _TESTS: tuple[Callable[[Mismatch], Cause | None], ...] = (
-    *(_bad_golden, _race, _overflow, _activation, _unwritten),
+    *(_bad_golden, _race, _overflow, _underflow, _activation, _unwritten),
     *(_scale, _offset, _permuted, _shifted, _rope),
     *(_confined, _bias, _residual, _attention),
 )

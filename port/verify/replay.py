@@ -19,6 +19,7 @@ from port.verify.coverage import Coverage, enclosed_calls
 from port.verify.dump import Call, Golden
 from port.verify.headroom import Headroom
 from port.verify.layouts import Layout, Order
+from port.verify.measure import is_integer
 from port.verify.patterns import matcher, with_contents
 from port.verify.reader import open_dump
 from port.verify.results import Report, Result, StageResult, mark_inherited
@@ -193,11 +194,16 @@ class Replay:
         if call.parent and not alone and not self._has_failed:
             for result in fed_itself:
                 result.module = wrong.module if wrong else call.parent.module
-                result.cause = cause or Cause("unknown", f"what it gives {call.module} is slightly off")
+                result.cause = cause or Cause("unknown", self._slightly_off(result))
         for result in alone:
             if cause and wrong and wrong.module == call.module and result.cause == UNKNOWN:
                 result.cause = cause
         self._has_failed |= bool(fed_itself or alone)
+
+    def _slightly_off(self, result: Result) -> str:
+        is_choice = self._precision == "f16" and is_integer(result.golden.array)
+        hint = ". Rounding alone can tip a close choice, such as a router's, so f32 will decide" if is_choice else ""
+        return f"what it gives {result.golden.call.module} is slightly off{hint}"
 
     def _isolated(self, run: Callable[..., object], arguments: Arguments, named_too: bool) -> object:
         args, kwargs = arguments.golden(named_too)

@@ -293,8 +293,13 @@ def test_a_model_that_cannot_be_watched_is_refused(compiled):
             compiled(model, torch.ones(2, 4))
 
 
-def test_a_sort_with_equal_keys_verifies(compiled):
-    assert compiled(Function(lambda keys: keys.sort(0).indices), torch.arange(40) * 7 % 3).verify().passed
+@pytest.mark.parametrize(
+    "order",
+    [lambda keys: keys.sort(0), lambda keys: keys.topk(20), lambda keys: torch.topk(keys, k=30, sorted=False)],
+    ids=["sort", "top", "unsorted"],
+)
+def test_an_order_that_pytorch_leaves_open_verifies(compiled, order):
+    assert compiled(Function(lambda keys: order(keys).indices), torch.arange(40) * 7 % 3).verify().passed
 
 
 def test_an_override_takes_the_place_of_what_is_unsupported(compiled):

@@ -99,6 +99,12 @@ def test_another_attention_is_named(changes, text):
     assert explain(Mismatch(terms["x"] ** 2, attend(), TOLERANCE, terms=terms)).kind == "unknown"
 
 
+@pytest.mark.parametrize("size", [1e-6, 1e-31])
+def test_values_that_are_too_small_for_their_type_underflow(size):
+    assert explain(Mismatch((size * X).astype(np.float16), size * X, TOLERANCE)).kind == "underflow"
+    assert explain(Mismatch(2e-6 * X, 1e-6 * X, TOLERANCE)).kind == "scale"
+
+
 def test_nan_in_the_golden_is_not_blamed_on_the_kernel():
     assert explain(Mismatch(changed(3, np.nan), changed(3, np.nan), TOLERANCE)).kind == "golden"
 

@@ -17,6 +17,7 @@ from port.compiler.capture.calls import Calls, is_tensor
 from port.compiler.capture.leaks import VARIATIONS, agree, with_leaks_refused
 from port.compiler.capture.memory import host_array, kind_of, saturated
 from port.compiler.capture.rules import RULES
+from port.compiler.capture.rules.reductions import topk
 from port.compiler.capture.tracer import Tracer
 from port.compiler.graph import Change, Graph, HostType, Slot, base_of, needed
 from port.compiler.host import device_array
@@ -253,13 +254,19 @@ def _was_replaced(tracer: Tracer, state: _State) -> bool:
 
 
 class _StableSorts(TorchFunctionMode):
-    """PyTorch may put equal keys in any order. Ours keep theirs, and so must those of the recording."""
+    """PyTorch may put equal keys, or an unsorted top k, in any order. The recording must take ours."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.sort, torch.argsort, Tensor.sort, Tensor.argsort):
             named = dict(zip(("dim", "descending"), args[1:], strict=False)) | (kwargs or {})
             return func(*args[:1], **named | {"stable": True})
+        if func in (torch.topk, Tensor.topk) and "out" not in (kwargs or {}):
+            return _stable_topk(*args, **kwargs or {})
         return func(*args, **kwargs or {})
+
+
+def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return torch.return_types.topk(topk(input, k, dim, largest))
 
 
 @contextmanager
