@@ -16,6 +16,7 @@ _MARKERS = ("scaled_fp8", "scale_input", "input_scale", "comfy_quant")
 # A scale stretches its layer to fill the type, up to 240 or 448 in E4M3 and 57344 in E5M2. Few layers that were
 # merely cast have a weight this large, and never most of a network's.
 _SCALED_PEAK = 100
+_FP8_LIMITS = (240, 448, 57344)
 _LAYERS_SAMPLED = 7
 
 
@@ -70,6 +71,20 @@ def _require_every_scale(entries: Entries, marked: bool) -> None:
         f"{entries[name].origin}: {name} is fp8 but lacks its weight_scale or scale_weight, {evidence}. "
         "A tool that merged or saved the file has dropped the scales. Use the file that it started from."
     )
+
+
+def refuse_widened(entries: Entries) -> None:
+    """Scaled layers that were then saved in a wider type, without their scales, all end at exactly fp8's limit."""
+    if any(name.endswith(_SCALES) or entry.dtype in FP8 for name, entry in entries.items()):
+        return
+    layers = [name for name, entry in entries.items() if "block" in name and _is_layer(name, entry)]
+    sample = sorted(layers, key=lambda name: entries[name].nbytes)[:_LAYERS_SAMPLED]
+    stretched = [name for name in sample if np.abs(entries[name].load()).max() in _FP8_LIMITS]
+    if 2 * len(stretched) > len(sample):
+        raise CheckpointError(
+            f"{entries[stretched[0]].origin}: {stretched[0]} and other layers end at fp8's limit, so they were "
+            "scaled, and then saved in a wider type without their weight_scale. Use the file that it started from."
+        )
 
 
 def _is_layer(name: str, entry: Entry) -> bool:

@@ -55,7 +55,7 @@ def _unwrapped(stored: Entries, anchor: str) -> dict[str, str]:
     unwrapped = {}
     for name in names:
         prefix = next((prefix for prefix in prefixes if name.startswith(prefix)), None)
-        if prefix is not None or stored[name].shape:  # a lone number outside the network is a step or a loss
+        if prefix is not None or len(stored[name].shape) > 1:  # numbers outside the network are steps or losses
             unwrapped[name] = re.sub(_WRAPPERS, "", name.removeprefix(prefix or ""))
     return unwrapped
 

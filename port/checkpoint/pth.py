@@ -24,7 +24,11 @@ _FOREIGN = {
 }
 _INTEGERS = {1: torch.int8, 2: torch.int16}
 # Training scripts save their arguments and random state as objects from these. They are skipped, not loaded.
-_SETTINGS = ("argparse.", "types.SimpleNamespace", "pathlib.", "datetime.", "numpy.")
+_SETTINGS = (
+    *("argparse.", "types.SimpleNamespace", "pathlib.", "datetime.", "numpy.", "torch.torch_version."),
+    *(f"builtins.{name}" for name in ("list", "dict", "int", "float")),  # what a defaultdict is filled with
+)
+_DEFAULTDICT = "collections.defaultdict"
 _OUT_OF_MEMORY = ("unable to mmap", "allocate memory", "not enough memory", "MapViewOfFile", "bad_alloc")
 
 
@@ -81,6 +85,12 @@ def to_torch(array: np.ndarray) -> torch.Tensor:
 def _read_archive(path: Path) -> Entries:
     with zipfile.ZipFile(path) as archive:
         records = archive.infolist()
+        pickles = [record for record in records if record.filename.partition("/")[2] == "data.pkl"]
+        if pickles and archive.open(pickles[0]).read(2) in (b"\x80\x04", b"\x80\x05"):
+            raise CheckpointError(
+                f"{path} was saved with a newer pickle protocol, which PyTorch cannot load safely. Save it again "
+                "without `pickle_protocol`, or use a safetensors copy."
+            )
     names = {record.filename.partition("/")[2] for record in records}
     if "data.pkl" not in names:
         raise CheckpointError(f"{path} is a zip archive of other files. Unpack it, and give the weights in it.")
@@ -98,12 +108,12 @@ def _read_archive(path: Path) -> Entries:
 
 def _skipped_objects(path: Path) -> list[Any]:
     objects = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-    if others := [name for name in objects if not name.startswith(_SETTINGS)]:
+    if others := [name for name in objects if not name.startswith((*_SETTINGS, _DEFAULTDICT))]:
         raise CheckpointError(
             f"{path} holds Python objects besides tensors, such as {others[0]!r}, and loading those could run code. "
             "Save the model's state_dict() by itself, or use a safetensors copy."
         )
-    return [(type("Skipped", (_Skipped,), {}), name) for name in objects]
+    return [((lambda *_: {}) if name == _DEFAULTDICT else type("Skipped", (_Skipped,), {}), name) for name in objects]
 
 
 def _loaded(path: Path, mmap: bool) -> Entries:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from port.checkpoint.disk import Need, require_space
 from port.checkpoint.folders import Folder, Layout
+from port.checkpoint.fp8 import refuse_widened
 from port.checkpoint.hub import Repository, download_folder
 from port.checkpoint.tensor_files import INDEX, SUFFIXES, read_files, shard_set, shards_of
 from port.checkpoint.weights import Entries
@@ -77,7 +78,9 @@ class Found:
         return [self.beside(name) for name in shards_of(self.path())] if indexed else shard_set(self.name)
 
     def read(self) -> Entries:
-        return read_files(self.store.fetch_all(self.files()))
+        entries = read_files(self.store.fetch_all(self.files()))
+        refuse_widened(entries)
+        return entries
 
 
 def require_space_to_convert(found: Sequence[Found], output: Path) -> None:

@@ -13,6 +13,7 @@ from port.errors import InputError
 from port.io.guard import is_output, note_output, refuse_input
 from port.io.ownership import owner_of
 from port.io.paths import real
+from port.io.releases import is_part_of_a_model
 from port.io.scratch import scratch_in
 
 
@@ -32,6 +33,8 @@ def check_writable(path: Path) -> None:
             raise InputError(f"Cannot write {path}: it is {kind}. Give the name of a file.")
         refuse_input(path)
         refuse_owned(path)
+        if is_part_of_a_model(path):
+            raise InputError(f"Will not write {path}: it is part of a model's weights. Choose another output.")
         with scratch_in(next(folder for folder in target.parents if folder.exists())) as scratch:
             (scratch / f"new{target.suffix}").touch()
 

@@ -64,6 +64,12 @@ def take_dit(release):
     return tensors
 
 
+def replace_tensors(path, tensors):
+    """As another program would: worldport itself never writes over weights."""
+    write_tensors(new := path.with_name("new"), tensors)
+    new.replace(path)
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 

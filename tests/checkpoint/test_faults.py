@@ -25,6 +25,7 @@ from tests.checkpoint.helpers import (
     assert_refused,
     edit_json,
     port,
+    replace_tensors,
     take_dit,
     truncate,
     write_shards,
@@ -37,7 +38,7 @@ SHARD = "model-00002-of-00003.safetensors"
 def rewrite(release, clean, part, changes):
     """Replaces tensors of one network; None removes one."""
     tensors = {name: tensor for name, tensor in (dict(clean.parts[part]) | changes).items() if tensor is not None}
-    (write_tensors if part == "dit" else write_pth)(release / FILES[part], tensors)
+    (replace_tensors if part == "dit" else write_pth)(release / FILES[part], tensors)
 
 
 @pytest.mark.parametrize("file", [DIT, TEXT, VAE, TOKENIZER, CONFIG])
@@ -145,7 +146,7 @@ def test_models_that_are_not_ours(release, clean):
     assert_refused(release, "not a supported model", "16 channels")
     rewrite(release, clean, "dit", {"patch_embedding_wancamctrl.weight": np.zeros((128, 1792), np.float32)})
     assert_refused(release, "not a supported model", "1792")
-    write_tensors(release / DIT, {"lm_head.weight": np.zeros(1, np.float32)})
+    replace_tensors(release / DIT, {"lm_head.weight": np.zeros(1, np.float32)})
     assert_refused(release, "not a supported model", "lm_head.weight")
 
 

@@ -18,6 +18,7 @@ from tests.checkpoint.helpers import (
     VAE,
     assert_refused,
     convert,
+    replace_tensors,
     text_encoder_of,
     truncate,
     write_gguf,
@@ -79,7 +80,7 @@ def test_one_file_in_transformers_names_with_both_copies_of_the_embedding(releas
     tensors = {name: to_numpy(tensor) for name, tensor in umt5.state_dict().items()}
     write_tensors(release / "umt5_xxl.safetensors", tensors | {"spiece_model": np.zeros(9, np.uint8)})
     assert error_against(umt5, SMALL.text, convert(release).text) < 1e-5
-    write_tensors(release / "umt5_xxl.safetensors", tensors | {"shared.weight": -tensors["shared.weight"]})
+    replace_tensors(release / "umt5_xxl.safetensors", tensors | {"shared.weight": -tensors["shared.weight"]})
     assert_refused(release, "umt5_xxl.safetensors", "two different tensors")
 
 

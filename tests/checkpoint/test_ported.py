@@ -14,7 +14,7 @@ import pytest
 
 from port.checkpoint import integrity
 from port.errors import CheckpointError
-from port.io import TensorWriter, write_tensors
+from port.io import TensorWriter
 from port.models.lingbot.checkpoint import opening
 from port.models.lingbot.checkpoint.opening import open_checkpoint
 from port.models.lingbot.checkpoint.ported import save_ported
@@ -32,6 +32,7 @@ from tests.checkpoint.helpers import (
     edit_json,
     flip_a_bit,
     port,
+    replace_tensors,
     truncate,
 )
 
@@ -179,7 +180,7 @@ def test_the_seeded_checkpoint_is_made_once(fills):
 def test_upstream_is_converted_once_and_again_when_it_changes(release, clean, fills):
     assert open_checkpoint(release).fingerprint == open_checkpoint(str(release)).fingerprint == clean.fingerprint
     assert len(fills) == 1
-    write_tensors(release / DIT, dict(clean.dit) | {"head.head.bias": np.zeros(64, np.float32)})
+    replace_tensors(release / DIT, dict(clean.dit) | {"head.head.bias": np.zeros(64, np.float32)})
     assert not open_checkpoint(release).dit["head.head.bias"].any()
     assert len(list(cache_dir().glob("checkpoints/v1-*"))) == 1
 

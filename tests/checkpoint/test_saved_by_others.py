@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import zipfile
+from collections import defaultdict
 
 import gguf
 import numpy as np
@@ -11,8 +12,20 @@ import pytest
 import torch
 
 from port.dtypes import FP8
+from port.errors import InputError
 from port.io import write_tensors
-from tests.checkpoint.helpers import CONFIG, DIT, TEXT, TOKENIZER, VAE, assert_refused, convert, edit_json, take_dit
+from tests.checkpoint.helpers import (
+    CONFIG,
+    DIT,
+    TEXT,
+    TOKENIZER,
+    VAE,
+    assert_refused,
+    convert,
+    edit_json,
+    replace_tensors,
+    take_dit,
+)
 
 OPTIMIZER = {"state": {0: {"step": torch.tensor(3.0), "exp_avg": torch.ones(2)}}, "param_groups": [{"lr": 0.1}]}
 
@@ -36,6 +49,8 @@ NESTINGS = {
     "distilled": lambda state: {"generator": state, "critic": negated(state)},
     "twice": lambda state: {"model": state, "state_dict": state},
     "settings": lambda state: {"module": state, "args": argparse.Namespace(lr=np.float64(0.1)), "seen": np.arange(3)},
+    "version": lambda state: {"model": state, "torch_version": torch.__version__},
+    "history": lambda state: {"model": state, "history": defaultdict(list, loss=[0.5]), "losses": torch.ones(9)},
 }
 
 
@@ -50,6 +65,46 @@ def test_a_training_checkpoint_that_is_ambiguous(release, state):
     assert_refused(release, "model.pt", "generator.", "generator_ema.", "the one you mean")
     torch.save({"model": state, "lora": {"blocks.0.ffn.0.lora_A": torch.ones(2, 2)}}, release / "model.pt")
     assert_refused(release, "unknown", "lora_A")
+
+
+def test_a_pickle_protocol_that_pytorch_cannot_load_safely_is_named(release, state):
+    torch.save(state, release / "model.pt", pickle_protocol=4)
+    assert_refused(release, "model.pt", "pickle_protocol")
+
+
+def test_scaled_weights_that_were_widened_without_their_scales(release, state):
+    scales = {name: x.abs().max() / 448 for name, x in state.items() if x.ndim == 2 and "blocks" in name}
+    widened = state | {name: (state[name] / scale).to(torch.float8_e4m3fn).bfloat16() for name, scale in scales.items()}
+    torch.save(widened, release / "model.pt")
+    assert_refused(release, "model.pt", "weight_scale")
+    torch.save(widened | {f"{name}_scale": scale for name, scale in scales.items()}, release / "model.pt")
+    assert convert(release).config.dit.layers
+
+
+@pytest.mark.parametrize("name", ["taew2_1.safetensors", "walk.safetensors", "transformers/walk.safetensors"])
+def test_other_tensors_in_the_folder_are_not_taken_for_a_dit(release, clean, name):
+    write_tensors(release / name, {"latents": np.ones(3, np.float32)})
+    assert convert(release).fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize(
+    "name", ["lingbot-world-v2-14b-causal-pretrain/ckpt/dit.pt", "lingbot_world_v2_14b_pretrain_bf16.pt"]
+)
+def test_a_relative_that_was_moved_or_renamed(state, tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    torch.save(state, tmp_path / name)
+    assert_refused(tmp_path / name, "causal-pretrain, which needs")
+
+
+@pytest.mark.parametrize("name", [DIT, VAE, CONFIG, TOKENIZER, TOKENIZER.replace(".json", "_config.json")])
+def test_no_output_replaces_a_file_of_a_release(release, name):
+    (release / name).touch()
+    before = (release / name).read_bytes()
+    with pytest.raises(InputError, match="a model's weights"):
+        write_tensors(release / name, {"latents": np.ones(3, np.float32)})
+    assert (release / name).read_bytes() == before
+    for _ in range(2):
+        write_tensors((release / name).with_name("walk.safetensors"), {"latents": np.ones(3, np.float32)})
 
 
 def test_files_under_the_wrong_suffix_or_packed_again(release, clean):
@@ -70,11 +125,11 @@ def test_files_that_are_no_weights(release):
 
 
 def test_networks_of_another_kind(release, clean):
-    write_tensors(release / TEXT, {"text_model.embeddings.token_embedding.weight": np.ones((2, 2), np.float32)})
+    replace_tensors(release / TEXT, {"text_model.embeddings.token_embedding.weight": np.ones((2, 2), np.float32)})
     assert_refused(release, TEXT, "not a T5 encoder")
-    write_tensors(release / TEXT, {name: clean.text[name] for name in clean.text if "blocks.1.pos" not in name})
+    replace_tensors(release / TEXT, {name: clean.text[name] for name in clean.text if "blocks.1.pos" not in name})
     assert_refused(release, TEXT, "not a umT5")
-    write_tensors(release / VAE, {"encoder.conv_in.weight": np.ones((2, 3, 3, 3), np.float32)})
+    replace_tensors(release / VAE, {"encoder.conv_in.weight": np.ones((2, 3, 3, 3), np.float32)})
     assert_refused(release, VAE, "not the Wan 2.1 VAE")
 
 

@@ -56,7 +56,7 @@ def originals(tmp_path_factory):
         (f"{GENERATE} --image picture.gif -o missing/../picture.gif", "an input"),
         (f"{GENERATE} --camera cam -o alias/intrinsics.npy", "an input"),
         (f"{GENERATE} --camera cam --save-latents cam/prompt.txt", "an input"),
-        (f"{GENERATE} --camera cam --checkpoint upstream --save-latents upstream/Wan2.1_VAE.pth", "an input"),
+        (f"{GENERATE} --camera cam --checkpoint upstream --save-latents upstream/Wan2.1_VAE.pth", "a model's weights"),
         (f"{GENERATE} --save-latents ck/vae-00001-of-00001.safetensors", "part of the ported checkpoint"),
         (f"{GENERATE} -o ck/example/poses.npy", "part of the ported checkpoint"),
         (f"{GENERATE} -o cam/v.npy --save-latents alias/v.npy", "two outputs"),

@@ -15,6 +15,7 @@ UPSTREAM_NAMES = {
     "vae": "Wan2.1_VAE.pth",
     "tokenizer": "google/umt5-xxl/tokenizer.json",
 }
+_TINY_DECODERS = r"(light)?tae"  # they are only ever named, since people keep one for each of several models
 _TOKENIZER_FOLDERS = ("google/umt5-xxl", "tokenizer", "umt5-xxl", ".")
 
 
@@ -45,7 +46,7 @@ def choose(part: str, names: Sequence[str], where: object) -> str | None:
 def part_of(name: str) -> str | None:
     """The component that a file holds, going by its folder or else its name. Later components are asked first."""
     path = PurePosixPath(name.lower())
-    if not path.name.endswith((*SUFFIXES, INDEX)):
+    if not path.name.endswith((*SUFFIXES, INDEX)) or re.match(_TINY_DECODERS, path.name):
         return None
     if str(path.parent) != ".":
         return next((part for part in COMPONENTS if str(path.parent) in COMPONENTS[part].folders), None)

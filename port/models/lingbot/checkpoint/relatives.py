@@ -20,14 +20,17 @@ _PRETRAIN = "LingBot-World v2 causal-pretrain, which needs another sampler"
 _OURS = r"causal.?fast"
 _RELATIVES = {
     r"(high|low).?noise|(^|[^a-z])base.(cam|act)\b|lingbot.?world.?(base|v1(?![0-9]))": _V1,
-    r"causal.?pre.?train|transformer.causal": _PRETRAIN,
+    r"causal.?pre.?train|transformer.causal|lingbot.*pre.?train(?!ed)": _PRETRAIN,
 }
+_RELATIVES_RELEASES = r"lingbot-world-(v2-[0-9.]+b-causal-pretrain|base-(cam|act))(-diffusers)?"
 _RELEASES = r"lingbot-world-v2-[0-9.]+b-causal-fast(-diffusers)?"
 
 
 def refuse_by_name(source: Store, file: str = "") -> None:
     """Needs no network. `file` is the DiT's name in the store, if it is known."""
     names = [*reversed(PurePath(file or source.chosen).parts), *_release_names(source)]
+    if isinstance(source, Folder) and re.fullmatch(_RELATIVES_RELEASES, source.root.parent.name):
+        names.append(source.root.parent.name)  # the weights were moved into a subfolder of any name
     _refuse_first_telling(names, source, "rename it")
 
 

@@ -1,6 +1,7 @@
-"""Reads a checkpoint in any of the forms that people have, without touching its tensors' values."""
+"""Reads a checkpoint in any of the forms that people have, without loading its tensors."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ from port.checkpoint.hub import Repository
 from port.checkpoint.ported import is_ported
 from port.checkpoint.shapes import OTHER_NETWORK
 from port.checkpoint.stores import Found, Store, require_space_to_convert
-from port.checkpoint.tensor_files import INDEX
+from port.checkpoint.tensor_files import INDEX, shard_set
 from port.checkpoint.tokenizer import check_tokenizer
 from port.errors import CheckpointError
 from port.io.checksums import key_of
 from port.io.ownership import SYNTHETIC
+from port.io.releases import tensor_names
 from port.models.lingbot.checkpoint.dit import DIT, SUPPORTED
 from port.models.lingbot.checkpoint.layout import UPSTREAM_NAMES, choose, part_of, title_of
 from port.models.lingbot.checkpoint.model import COMPONENTS, Checkpoint
@@ -40,7 +42,7 @@ def stamp_of(source: Store, assets: Sequence[Store]) -> str:
 def read_upstream(source: Store, assets: Sequence[Store], output: Path, admit: Admit | None = None) -> Checkpoint:
     """Finds, fetches and checks all the parts, if there is room to convert them into the folder `output`.
 
-    No value is read, so the fingerprint is only the files' stamp.
+    Hardly any value is read, so the fingerprint is only the files' stamp.
     """
     dit = _find_dit(source)
     config = _find_config(dit)
@@ -64,7 +66,7 @@ def _find_dit(source: Store) -> Found:
     if chosen and source.fetch(chosen).is_file():
         return Found(source, chosen)
     names = [name for name in source.names if not chosen or name.startswith(f"{chosen}/")]
-    if name := choose("dit", _without_repeated_indexes(source, names), source):
+    if name := choose("dit", _without_repeated_indexes(source, _without_strays(source, names)), source):
         refuse_by_name(source, name)
         return Found(source, name)
     for folder in RELATIVES_FOLDERS:
@@ -74,6 +76,19 @@ def _find_dit(source: Store) -> Found:
         f"{source} holds no DiT: there are no safetensors at its root or in transformers/ or transformer/. "
         "Give the folder of a LingBot-World v2 release, or one written by `port convert`."
     )
+
+
+def _without_strays(store: Store, names: list[str]) -> list[str]:
+    """People keep other tensors in a release's folder, such as latents. A lone file stays, to get its own error."""
+
+    def is_stray(name: str) -> bool:
+        if part_of(name) != "dit" or shard_set(name) != [name] or not isinstance(store, Folder):
+            return False
+        tensors = tensor_names(store.fetch(name))
+        return tensors is not None and not any(re.search(DIT.naming.anchor, tensor) for tensor in tensors)
+
+    kept = [name for name in names if not is_stray(name)]
+    return kept if any(part_of(name) == "dit" for name in kept) else names
 
 
 def _without_repeated_indexes(store: Store, names: list[str]) -> list[str]:
