@@ -221,6 +221,7 @@ class Device:
                     self.copy(bound[name], named[name])
 
     def _execute(self, action: Action, spans: Sequence[Span]) -> Reading | None:
+        runtimes.refuse_fork()
         with self.lock:
             return self.executor.execute(action, spans)
 

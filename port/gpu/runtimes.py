@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from port.errors import DeviceError
+
 _DAWN_INSTANCE = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
 # Without these three, every kernel must keep within bounds and initialise its workgroup memory by itself.
 _DAWN_DEVICE = ["disable_robustness", "disable_workgroup_init", "disable_polyfills_on_integer_div_and_mod"]
@@ -21,6 +23,7 @@ _DAWN_COMPILING = [
 ]
 
 _unchecked = ContextVar("unchecked shaders", default=False)
+_openers: set[int] = set()  # the process that has opened a device, which is another one after a fork
 
 
 @contextlib.contextmanager
@@ -42,6 +45,7 @@ def quiet() -> Iterator[None]:
 
 def native_adapters(runtime: str) -> tuple[Any, ...]:
     """The runtime's adapters; none if it cannot be loaded here. Each can open one device only, so none are kept."""
+    refuse_fork()
     with quiet():
         try:
             gpu = _load(runtime).gpu
@@ -92,8 +96,19 @@ def dawn_properties(adapter: Any) -> dict[str, Any]:
     return {**extras.get_adapter_properties(adapter), "subgroup_sizes": sizes}
 
 
+def refuse_fork() -> None:
+    """A forked child has the driver's state without its threads, so its work would never end, even on a new device."""
+    if _openers and os.getpid() not in _openers:
+        raise DeviceError(
+            "This process was forked from one that had opened a GPU, so it cannot use any. Spawn it instead: "
+            'multiprocessing.get_context("spawn"), or vector_kwargs={"context": "spawn"} in gymnasium.make_vec.'
+        )
+
+
 def request_device(runtime: str, adapter: Any, features: list[str], limits: dict[str, int]) -> Any:
     """Dawn compiles every kernel without WebGPU's safety."""
+    refuse_fork()
+    _openers.add(os.getpid())
     with quiet():
         if runtime == "wgpu":
             return adapter.request_device_sync(required_features=features, required_limits=limits)

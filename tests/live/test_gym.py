@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 from dataclasses import replace
 
 import gymnasium
@@ -5,7 +7,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from port.errors import InputError
+import port
+from port.errors import DeviceError, InputError
 from tests.live.helpers import CHECKPOINT, PICTURE, PROMPT, SETTINGS
 
 
@@ -43,3 +46,17 @@ def test_with_chunks_of_one_the_first_action_counts(make):
     env = make(settings=replace(SETTINGS, chunk_size=1))
     env.reset()
     assert env.step("d")[-1]["pose"][0, 3] == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows only spawns")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_told_to_spawn_and_does_not_hang(gpu):
+    def child():
+        for use in (port.open_device, lambda: gpu.upload(np.ones(3, np.float32)).numpy()):
+            with pytest.raises(DeviceError, match="spawn"):
+                use()
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
