@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from port.errors import GoldenError, InputError, did_you_mean
 from port.gpu import Tensor
 from port.io.paths import user_path
@@ -59,7 +61,7 @@ class Replay:
         self._about = {"goldens": str(goldens), "precision": precision}
         self._stages: dict[str, StageResult] = {}
         self._watched: set[str] = set()
-        self._waived: set[Golden] = set()  # further outputs of a call for which the port returned a lone tensor
+        self._waived: set[Golden] = set()  # further outputs that a port may leave out by returning a lone tensor
         self._counts: Counter[str] = Counter()
         self._isolating = self._has_failed = False
         self._right: set[Golden] = set()  # in the port's own chain
@@ -168,7 +170,7 @@ class Replay:
         call, start = arguments.call, time.monotonic()
         stage = self._stage_of(call)
         if isinstance(output, Array):
-            self._waived.update(call.outputs[1:])
+            self._waived.update(golden for golden in call.outputs[1:] if call.parent or _is_cut_from_first(golden))
         fed_itself = self._judge(stage, arguments, "accumulated", output, None)
         isolated = partial(self._isolated, run, arguments, self._is_right_on_named_goldens(run, arguments))
         alone = self._judge(stage, arguments, "isolated", isolated(), isolated)
@@ -233,6 +235,11 @@ class Replay:
     def _result(self, golden: Golden, mode: Mode) -> Result:
         tolerance = golden.tolerance(self._precision, mode if golden.call.parent else "accumulated")
         return Result(golden, golden.call.module, mode, tolerance, None)
+
+
+def _is_cut_from_first(golden: Golden) -> bool:
+    """As a pooled output is, which thus needs no check of its own."""
+    return not is_integer(golden.array) and bool(np.isin(golden.array, golden.call.output.array).all())
 
 
 def _failures(results: Sequence[Result]) -> list[Result]:

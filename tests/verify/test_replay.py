@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import port
 from port.errors import GoldenError, InputError
 from port.verify.reader import open_dump
+from tests.compiler.helpers import Function
 from tests.verify.helpers import Toy, record_toy
 
 WEIGHTS = {name: tensor.numpy() for name, tensor in Toy().state_dict().items()}
@@ -75,6 +77,16 @@ def test_a_part_of_the_model_passes_only_in_a_narrowed_scope(goldens, scope, pas
     replay.watch("embed", embed)(open_dump(goldens).calls[0].input.array)
     assert (replay.passed, replay.first_failure) == (passed, None)
     assert "1 of the dump's 12 outputs" in str(replay)
+
+
+@pytest.mark.parametrize(("second", "passed"), [(lambda x: x.exp(), False), (lambda x: (2 * x)[0], True)])
+def test_a_model_may_leave_out_only_an_output_that_is_cut_from_its_first(tmp_path, second, passed):
+    model, x = Function(lambda x: (2 * x, second(x))), torch.arange(6.0).reshape(2, 3)
+    with port.record(model, tmp_path / "dump"):
+        model(x)
+    replay = port.Replay(tmp_path / "dump", "f32")
+    replay.watch("(root)", lambda x: 2 * x)(x.numpy())
+    assert (replay.passed, replay.first_failure) == (passed, None)
 
 
 def test_a_watched_module_that_is_never_called_fails_though_its_parent_passes(goldens):
