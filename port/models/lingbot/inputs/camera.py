@@ -23,8 +23,10 @@ Direction = Literal["camera-to-world", "world-to-camera"]
 
 _AXIS_SIGNS = {"opencv": (1, 1, 1, 1), "opengl": (1, -1, -1, 1)}
 _POSES = "The camera path"  # what messages call an array
-_WORLD_TO_CAMERA = re.compile(r"w2c|world.?(2|to).?cam")
-_CAMERA_TO_WORLD = re.compile(r"c2w|cam(era)?.?(2|to).?world")
+_WORLD_TO_CAMERA = r"w2cs?|world.?(2|to).?cam(era)?s?|cam(era)?s?.?(from|t).?world|(?<![a-z])t.?cw"
+_CAMERA_TO_WORLD = r"c2ws?|cam(era)?s?.?(2|to).?world|world.?(from|t).?cam|(?<![a-z])t.?wc"
+_EITHER = r"extrinsics?"  # world-to-camera in most programs, and camera-to-world in some
+_INVERTED = r"(?<![a-z])inv(erse|erted)?(?![a-z])"
 _FAR = 1e5  # steps from the origin, where upstream's rounding of positions to f32 costs 0.2% of a latent frame's move
 
 logger = logging.getLogger(__name__)
@@ -103,16 +105,26 @@ def _camera_to_world(track: Track, direction: Direction | None) -> np.ndarray:
 
 def _direction_named(track: Track) -> Direction:
     """The numbers cannot tell, since the inverse of a path is a path. A file's name often does."""
-    name = track.file.stem.lower() if track.file else ""
-    if _WORLD_TO_CAMERA.search(name):
-        logger.info("%s is read as world-to-camera, as its name says.", track.name)
-        return "world-to-camera"
-    if "extrinsic" in name and not _CAMERA_TO_WORLD.search(name):
+    name = _telling_name(track.file) if track.file else ""
+    inward, outward = re.search(_WORLD_TO_CAMERA, name), re.search(_CAMERA_TO_WORLD, name)
+    if not (inward or outward or re.search(_EITHER, name)):
+        return "camera-to-world"
+    is_in_a_word = inward and re.match(r"(?!pos|mat)[a-z]", name[inward.end() :])
+    if bool(inward) == bool(outward) or is_in_a_word or re.search(_INVERTED, name):
         raise InputError(
-            f"{track.name}: extrinsics are world-to-camera in most programs, and camera-to-world in some. "
+            f"{track.name}: by the name {name}, the poses may be world-to-camera or camera-to-world. "
             "Say which with --camera-direction (in Python, `direction` of port.read_camera)."
         )
-    return "camera-to-world"
+    if inward:
+        logger.info("%s is read as world-to-camera, as its name says.", track.name)
+    return "world-to-camera" if inward else "camera-to-world"
+
+
+def _telling_name(file: Path) -> str:
+    """The file's or, if that says nothing, that of a folder which is named for nothing else."""
+    telling = f"{_WORLD_TO_CAMERA}|{_CAMERA_TO_WORLD}|{_EITHER}"
+    name, folder = file.stem.lower(), file.absolute().parent.name.lower()
+    return folder if re.fullmatch(telling, folder) and not re.search(telling, name) else name
 
 
 def _in_opencv_axes(poses: np.ndarray, axes: Axes) -> np.ndarray:

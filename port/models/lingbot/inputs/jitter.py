@@ -16,18 +16,20 @@ Motion = Literal["auto", "moving", "fixed"]
 _NO_CORRELATION = -0.05
 _NOISY = -0.25
 _SPREAD_OF_NOISE = 3  # `_spread` is about 1 for noise, 5 for five poses along a line, and grows with their count
+_FEWEST_POSES = 13  # below it, a few moves to and fro would pass for noise
 _FLICKER = 3  # in units of the last place: what rounding alone makes of a position that does not change
 _WAY_OUT = "--camera-motion (in Python, `motion` of port.CameraPath or port.read_camera)"
 
 
 def only_jitters(positions: np.ndarray) -> bool:
     """Whether the positions `[P, 3]` scatter about one point."""
+    positions = _without_repeats(positions)
     return _correlation(positions) < _NO_CORRELATION and _spread(positions) < _SPREAD_OF_NOISE
 
 
 def refuse_drowned(positions: np.ndarray) -> None:
     """A path that goes somewhere, but by less than its noise from one latent frame to the next, could be either."""
-    if max(_correlation(positions), _correlation(positions[::FRAMES_PER_LATENT])) < _NOISY:
+    if max(_correlation(_without_repeats(each)) for each in (positions, positions[::FRAMES_PER_LATENT])) < _NOISY:
         raise InputError(
             "The camera's positions drift, but their steps are mostly noise, which would become full speed. "
             f"Smooth the path, or set {_WAY_OUT}: fixed if the camera only turns, moving to follow the noise too."
@@ -46,6 +48,12 @@ def only_rounds(positions: np.ndarray, resolution: float, name: str) -> bool:
             f"or relative to its first pose, or set {_WAY_OUT} to moving or fixed."
         )
     return False
+
+
+def _without_repeats(positions: np.ndarray) -> np.ndarray:
+    """A video whose frames are doubled has steps of zero between all others, which would hide their correlation."""
+    changed = positions[np.r_[True, np.diff(positions, axis=0).any(axis=1)]]
+    return changed if len(changed) >= _FEWEST_POSES else positions
 
 
 def _correlation(positions: np.ndarray) -> float:

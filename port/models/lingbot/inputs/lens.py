@@ -27,6 +27,7 @@ _PIXEL_RANGE = (1e-6, 1e9)
 _OFF_CENTRE = 0.05
 _OFF_CENTRE_OF_A_GUESS = 0.02  # 1280×720 must not pass for 1366×768
 _SAME_SHAPE = 1.05  # 16:9 and 832×480 count as one shape, as they do upstream
+_USUAL_SHAPES = (16 / 9, 16 / 10, 3 / 2)
 _SQUARE_PIXEL = 1.005  # fx against fy, as calibration leaves them
 _LONGEST_PIXEL = 1.5  # no camera has pixels longer than this against their width
 
@@ -115,8 +116,18 @@ def _off_centre(values: np.ndarray, size: Size) -> float:
     return float(np.abs(values[2:] / size - 0.5).max())
 
 
+def _is_centre_of_another(values: np.ndarray) -> bool:
+    """Trackers give a video's exact centre. That of a usual size, such as 768×512, may lie near that of 832×480."""
+    width, height = 2 * values[2:] + (values[2:] % 1 == 0.5).all()  # some count from the middle of the first pixel
+    is_usual = width % 16 == height % 16 == 0 or any(abs(width - height * shape) < 1.5 for shape in _USUAL_SHAPES)
+    is_whole = width % 1 == height % 1 == 0
+    return bool(is_whole and is_usual and min(width, height) > 2 and (width, height) != REFERENCE_SIZE)
+
+
 def _size_told(values: np.ndarray, guesses: Sequence[Size | None], name: str) -> Size:
     fitting = [size for size in (REFERENCE_SIZE, _NORMALISED) if _off_centre(values, size) <= _OFF_CENTRE]
+    if _is_centre_of_another(values):
+        fitting = []
     fitting += [size for size in guesses if size and _off_centre(values, size) <= _OFF_CENTRE_OF_A_GUESS]
     if not fitting:
         cx, cy = values[2:]
