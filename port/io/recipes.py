@@ -1,6 +1,7 @@
 """How to make a video again: JSON in the comment of an MP4 or a GIF, and in `NAME.npy.json` beside an array."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from port.io.paths import user_path
 
 Recipe = Mapping[str, Any]
 
+_GIF_END = b"\0;"
 _MARK = {"software": "worldport"}
 
 
@@ -58,7 +60,10 @@ def _comment(video: Path) -> str | bytes:
         np.load(video, mmap_mode="r")  # the recipe outlives an array that was deleted or cut short
         return file.read_bytes()
     if video.suffix.lower() == ".gif":
-        with Image.open(video) as gif:
+        with Image.open(video) as gif, video.open("rb") as stream:
+            stream.seek(-len(_GIF_END), os.SEEK_END)
+            if stream.read() != _GIF_END:
+                raise EOFError("the file is cut short")
             return bytes(gif.info.get("comment", b""))
     with video.open("rb") as stream, av.open(stream, "r", format="mp4") as container:
         return container.metadata.get("comment", "")

@@ -26,6 +26,14 @@ def write(path, recipe, **options):
         video.write(FRAMES)
 
 
+@pytest.mark.parametrize("suffix", [".gif", ".npy"])
+def test_a_video_that_was_cut_short_has_no_recipe(tmp_path, suffix):
+    write(path := tmp_path / f"walk{suffix}", {"seed": 1})
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="Cannot read the recipe"):
+        read_recipe(path)
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".gif", ".npy"])
 @pytest.mark.parametrize("prompt", [AWKWARD, AWKWARD * 2000], ids=["short", "long"])
 def test_any_prompt_comes_back_and_the_frames_are_as_without_it(tmp_path, suffix, prompt):
