@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -266,7 +267,7 @@ def _activation(case: Mismatch) -> Cause | None:
 
 def _attention(case: Mismatch) -> Cause | None:
     terms = [term for term in case.terms.values() if term.size <= _MOST_ATTENDED]
-    first = (*(0,) * (case.got.ndim - 2), slice(_QUERIES))
+    first: Any = (*(0,) * (case.got.ndim - 2), slice(_QUERIES))
     for q, k, v in formulas.attention_operands(terms, case.got.shape):
         if names := _recognised(case, formulas.attentions(q[:_QUERIES], k, v), case.got[first], case.expected[first]):
             return Cause("attention", f"attention with {names[0]}, where the golden has {names[1]}")

@@ -266,7 +266,8 @@ class _StableSorts(TorchFunctionMode):
 
 
 def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    return torch.return_types.topk(topk(input, k, dim, largest))
+    values, indices = topk(input, k, dim, largest)
+    return torch.return_types.topk((values, indices))
 
 
 @contextmanager
