@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from port.cli._options import PATH, stacked
+from port.errors import InputError
 from port.models.lingbot.config import QUALITIES, Settings
 
 _PUBLISHED = Settings()
@@ -35,15 +36,16 @@ def _size(text: str) -> tuple[int, ...]:
 
 
 def _indices(text: str) -> tuple[int, ...]:
+    from port.models.lingbot.inputs.clip import check_rising
+
     parts = text.strip("[]() ").replace(",", " ").split()
     if not parts or not all(part.isdecimal() for part in parts):
         raise click.BadParameter(f"{text!r} is not a list of indices. Write it like 0,500,750.")
     indices = tuple(map(int, parts))
-    if list(indices) != sorted(indices):  # refused here and not in `Settings`, since stored files may hold any order
-        raise click.BadParameter(
-            "The indices fall, so a step would add noise. They are rows of the schedule, not timesteps: "
-            "0 is pure noise. Give them in rising order, such as 0,500,750."
-        )
+    try:
+        check_rising(indices)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from error
     return indices
 
 

@@ -167,3 +167,9 @@ def test_a_model_that_knows_one_shape_gets_the_middle_of_any_other(world, walk, 
         rollout = world.rollout(tall, PROMPT, settings=SETTINGS, seed=SEED, actions=STEPS[0])
     assert "cropped" in caplog.text
     assert as_bytes(rollout) == steps(world.live(tall, PROMPT, SETTINGS, seed=SEED), 1) == walk.chunks[:1]
+
+
+def test_timestep_indices_may_be_an_array_and_may_not_fall(world):
+    assert dataclasses.replace(SETTINGS, timestep_indices=np.array([0, 500])).timestep_indices == (0, 500)
+    with pytest.raises(InputError, match="indices fall"):
+        world.live(PICTURE, PROMPT, dataclasses.replace(SETTINGS, timestep_indices=(750, 500, 250, 0)))

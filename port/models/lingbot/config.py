@@ -97,8 +97,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.quality not in (None, *QUALITIES):
             raise InputError(f"There is no quality {self.quality!r}; choose {', '.join(QUALITIES)}.")
-        if isinstance(self.timestep_indices, list):
-            vars(self)["timestep_indices"] = tuple(self.timestep_indices)
+        indices: Any = self.timestep_indices
+        if isinstance(indices := indices.tolist() if hasattr(indices, "tolist") else indices, list | range):
+            vars(self)["timestep_indices"] = tuple(indices)
         for name in QUALITIES["fast"]:
             if isinstance(value := getattr(self, name), _LeftOut):
                 vars(self)[name] = type(value)(self._rung.get(name, getattr(Settings, name)))  # type: ignore[call-arg]

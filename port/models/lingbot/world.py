@@ -23,7 +23,7 @@ from port.models.lingbot.config import Settings
 from port.models.lingbot.decoders import DecoderSource, read_if_file, with_decoder
 from port.models.lingbot.inputs.actions import Actions
 from port.models.lingbot.inputs.camera import CameraPath
-from port.models.lingbot.inputs.clip import TOKEN_PIXELS, check_endless, frames_for, plan_chunk
+from port.models.lingbot.inputs.clip import TOKEN_PIXELS, check_endless, check_rising, frames_for, plan_chunk
 from port.models.lingbot.inputs.lens import Intrinsics
 from port.models.lingbot.inputs.motion import poses_along, relative_poses, scaled_intrinsics
 from port.models.lingbot.inputs.noise import checked_seed
@@ -218,4 +218,6 @@ class World(Uncopyable):
 def _checked(settings: object) -> Settings:
     if not isinstance(settings, Settings | None):
         raise InputError(f"The settings are {settings!r}. Give a `port.Settings`, such as Settings(quality='fast').")
-    return settings or Settings()
+    settings = settings or Settings()
+    check_rising(settings.timestep_indices)
+    return settings

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import get_args
@@ -100,6 +101,15 @@ def check_settings(settings: Settings) -> None:
         raise InputError("There are no timestep indices. Give at least one.")
     for index in settings.timestep_indices:
         _check_whole("A timestep index", index, 0, _TIMESTEPS - 1)
+
+
+def check_rising(indices: Sequence[int]) -> None:
+    """For indices that a user gives. Stored files may hold any order, and must still open."""
+    if all(isinstance(index, Integral) for index in indices) and list(indices) != sorted(indices):
+        raise InputError(
+            "The indices fall, so a step would add noise. They are rows of the schedule, not timesteps: "
+            "0 is pure noise. Give them in rising order, such as 0,500,750."
+        )
 
 
 def check_endless(settings: Settings) -> None:
