@@ -6,6 +6,7 @@ A path that this machine lacks is skipped, unless WORLDPORT_REQUIRE (a list such
 import dataclasses
 import errno
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -118,5 +119,7 @@ def like_windows(monkeypatch):
 
     for name in ("rename", "replace", "unlink", "remove"):
         monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    gc.disable()  # so that a file which only a cycle holds is found every time
     yield refused
+    gc.enable()
     assert not refused

@@ -1,6 +1,7 @@
 """Writes a checkpoint or a dump. In one that exists, only the files that its manifest lists are ever touched."""
 
 import filecmp
+import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -43,6 +44,7 @@ def replacing_folder(path: Path, kind: FolderKind) -> Iterator[Path]:
         new = scratch / "new"
         new.mkdir()
         yield new
+        gc.collect()  # an earlier reader may live on in a cycle, as a dump's calls do, with its files mapped
         make_folder_ready(new, target)
         with uninterrupted():
             if target.exists():
