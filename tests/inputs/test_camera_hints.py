@@ -14,17 +14,34 @@ def read(folder, name, poses):
     return port.read_camera(folder / name, intrinsics=INTRINSICS)
 
 
-@pytest.mark.parametrize("name", ["w2c/poses", "cam_from_world", "Tcw", "all_w2cs", "w2cPoses", "c2w/w2c_extrinsics"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "w2c/poses",
+        "cam_from_world",
+        "Tcw",
+        "all_w2cs",
+        "w2cPoses",
+        "c2w/w2c_extrinsics",
+        "T_cam_world",
+        "cam_T_world",
+        "worldToCameraMatrices",
+    ],
+)
 def test_a_name_that_says_world_to_camera(tmp_path, name):
     np.testing.assert_allclose(read(tmp_path, f"{name}.npy", np.linalg.inv(POSES)).poses, POSES, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["w2c tests/poses", "world_from_cam", "T_wc", "extrinsics/c2w", "streetcw", "inv"])
+@pytest.mark.parametrize(
+    "name", ["w2c tests/poses", "world_from_cam", "T_wc", "extrinsics/c2w", "streetcw", "T_world_cam", "invoice"]
+)
 def test_a_name_that_does_not(tmp_path, name):
     np.testing.assert_allclose(read(tmp_path, f"{name}.npy", POSES).poses, POSES, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["extrinsics/poses", "c2w_from_w2c", "w2c_inv", "inverse_c2w", "window2close"])
+@pytest.mark.parametrize(
+    "name", ["extrinsics/poses", "c2w_from_w2c", "w2c_inv", "inverse_c2w", "window2close", "poses_inv"]
+)
 def test_a_name_that_could_mean_either(tmp_path, name):
     with pytest.raises(InputError, match="--camera-direction"):
         read(tmp_path, f"{name}.npy", POSES)

@@ -23,8 +23,8 @@ Direction = Literal["camera-to-world", "world-to-camera"]
 
 _AXIS_SIGNS = {"opencv": (1, 1, 1, 1), "opengl": (1, -1, -1, 1)}
 _POSES = "The camera path"  # what messages call an array
-_WORLD_TO_CAMERA = r"w2cs?|world.?(2|to).?cam(era)?s?|cam(era)?s?.?(from|t).?world|(?<![a-z])t.?cw"
-_CAMERA_TO_WORLD = r"c2ws?|cam(era)?s?.?(2|to).?world|world.?(from|t).?cam|(?<![a-z])t.?wc"
+_WORLD_TO_CAMERA = r"w2cs?|world.?(2|to).?cam(era)?s?|cam(era)?s?(.?from.?|_t_)world|(?<![a-z])t.?(cw|cam(era)?.?world)"
+_CAMERA_TO_WORLD = r"c2ws?|cam(era)?s?.?(2|to).?world|world(.?from.?|_t_)cam|(?<![a-z])t.?(wc|world.?cam)"
 _EITHER = r"extrinsics?"  # world-to-camera in most programs, and camera-to-world in some
 _INVERTED = r"(?<![a-z])inv(erse|erted)?(?![a-z])"
 _FAR = 1e5  # steps from the origin, where upstream's rounding of positions to f32 costs 0.2% of a latent frame's move
@@ -107,7 +107,7 @@ def _direction_named(track: Track) -> Direction:
     """The numbers cannot tell, since the inverse of a path is a path. A file's name often does."""
     name = _telling_name(track.file) if track.file else ""
     inward, outward = re.search(_WORLD_TO_CAMERA, name), re.search(_CAMERA_TO_WORLD, name)
-    if not (inward or outward or re.search(_EITHER, name)):
+    if not (inward or outward or re.search(f"{_EITHER}|{_INVERTED}", name)):
         return "camera-to-world"
     is_in_a_word = inward and re.match(r"(?!pos|mat)[a-z]", name[inward.end() :])
     if bool(inward) == bool(outward) or is_in_a_word or re.search(_INVERTED, name):
