@@ -15,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 Noise = tuple[float, float]
 """Relative L2 error, and the worst element's error as a share of its own size plus the tensor's RMS."""
 
+_PLAIN_PRODUCTS = {torch.matmul, torch.mm, torch.bmm, Tensor.matmul, Tensor.__matmul__}
 _PRODUCTS = {
     *(functional.linear, functional.conv1d, functional.conv2d, functional.conv3d, functional.conv_transpose2d),
-    *(torch.matmul, torch.mm, torch.bmm, torch.addmm, torch.baddbmm, torch.einsum, Tensor.matmul, Tensor.__matmul__),
+    *(*_PLAIN_PRODUCTS, torch.addmm, torch.baddbmm, torch.einsum),
 }
 _F32_BITS_BEYOND_F16 = 13
 _MEASURABLE = (torch.float32, torch.float16, torch.bfloat16)
@@ -48,12 +49,16 @@ class Arithmetic(TorchFunctionMode):
         """A copy of a tensor as this arithmetic would hold it."""
         raise NotImplementedError
 
+    def given(self, tensor: Tensor) -> Tensor:
+        """A copy of an input, as a port in this arithmetic would be given it."""
+        return self.convert(tensor)
+
     def copy(self, value: Any, shared: Mapping[int, nn.Module]) -> Any:
         """A converted copy of any arguments, so that a second run cannot disturb a cache among them.
 
         `shared` are the modules, by id, that the arguments may refer to and that must not be copied.
         """
-        with _Converting(self.convert):
+        with _Converting(self.given):
             return copy.deepcopy(value, dict(shared))
 
 
@@ -92,12 +97,20 @@ class RoundedToF16(Arithmetic):
         rounded = bits.bitwise_and_(-1 << _F32_BITS_BEYOND_F16).view(torch.float32)
         return tensor + (rounded - tensor).detach() if tensor.requires_grad else rounded
 
+    def given(self, tensor: Tensor) -> Tensor:
+        """Whole numbers are positions or counts, which no right port rounds."""
+        is_whole = tensor.dtype == torch.float32 and torch.equal(tensor, tensor.round())
+        return tensor.clone() if is_whole else self.convert(tensor)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.scaled_dot_product_attention and _has_huge_mask(args, kwargs or {}):
+            args = (*map(self.convert, args[:3]), *args[3:])
+            return self.convert(func(*args, **kwargs or {}))
         if func is functional.scaled_dot_product_attention:
             operands, kwargs = _each_tensor(partial(_cast, torch.float16), (args, kwargs or {}))
             with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
                 return func(*operands, **kwargs).to(args[0].dtype if args else torch.float32)
-        if func not in _PRODUCTS:
+        if func not in _PRODUCTS or _sums_nothing(func, args):
             return func(*args, **kwargs or {})
         args, kwargs = _each_tensor(self.convert, (args, kwargs or {}))
         with tf32(True):  # the tensor cores multiply such operands exactly, and far faster
@@ -117,6 +130,24 @@ def noise_between(golden: Tensor, other: Tensor) -> Noise | None:
     size = golden.square().mean().sqrt_().clamp_(min=1e-30)
     l2, worst = torch.stack([(error / size).square_().mean().sqrt_(), (error / golden.abs().add_(size)).max()]).tolist()
     return (l2, worst) if l2 < 1 else None
+
+
+def _has_huge_mask(args: Any, kwargs: Any) -> bool:
+    """In f16 such a mask becomes infinite, which is no rounding: a row that it hides wholly would give no result."""
+    mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+    if mask is None or not mask.is_floating_point() or not mask.numel():
+        return False
+    top = mask.amax(-1)
+    return bool((top.isfinite() & top.half().isinf()).any())
+
+
+def _sums_nothing(func: Any, args: Any) -> bool:
+    """An outer product makes angles of positions, which no right port rounds to f16."""
+    if func is torch.einsum and isinstance(args[0], str):
+        operands, arrow, result = args[0].partition("->")
+        letters = [letter for letter in operands if letter.isalpha()]
+        return set(letters) <= set(result) if arrow else len(set(letters)) == len(letters)
+    return func in _PLAIN_PRODUCTS and bool(args) and args[0].shape[-1] == 1
 
 
 def _each_leaf(change: Callable[[Any], Any], value: Any) -> Any:

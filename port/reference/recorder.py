@@ -63,6 +63,7 @@ class _Rerun:
 class _OpenCall:
     number: int
     reruns: dict[str, _Rerun] = field(default_factory=dict)
+    isolated: dict[str, dict[str, Noise]] = field(default_factory=dict)  # of each output, by precision
 
     def next_inner(self, name: str, slot: str) -> dict[str, Tensor]:
         """By precision, a tensor of the next call inside this one, from the reruns that followed it."""
@@ -80,6 +81,7 @@ class Recorder:
     def __init__(self, sink: Sink, wanted: Callable[[str], bool], measure: bool) -> None:
         self.wanted = wanted
         self.where: dict[str, int] = {}
+        self.state: list[tuple[nn.Module, str]] = []  # attributes that calls update, of which a rerun gets copies
         self._warned: set[str] = set()
         self._sink = sink
         self._measure = measure
@@ -100,6 +102,7 @@ class Recorder:
                 before, after = partial(self._before, path, modules), partial(self._after, path)
                 hooks.callback(module.register_forward_pre_hook(before, with_kwargs=True).remove)
                 hooks.callback(module.register_forward_hook(after, always_call=True).remove)
+                hooks.callback(module.register_forward_hook(self._after_forward, prepend=True).remove)
             yield
 
     @contextmanager
@@ -143,6 +146,13 @@ class Recorder:
         self._counts[name] += 1
         self._stack.append(call)
 
+    def _after_forward(self, module: nn.Module, args: Any, output: Any) -> None:
+        """A rerun leaves out the module's own hooks, so it is compared with what they have not yet changed."""
+        if not self._rerun and self._stack and (call := self._stack[-1]):
+            for slot, tensor in trees.tensors(trees.results(output)).items():
+                again = {key: rerun.outputs[slot] for key, rerun in call.reruns.items() if slot in rerun.outputs}
+                call.isolated[slot] = noises(tensor, again)
+
     def _after(self, name: str, module: nn.Module, args: Any, output: Any) -> None:
         leaves = trees.results(output)
         if self._rerun:
@@ -167,7 +177,7 @@ class Recorder:
         self._rerun = rerun = _Rerun(follows_inner_calls=twin or not any(self._stack))
         try:
             args, kwargs = arithmetic.copy(given, shared)
-            with restoring(module), torch.no_grad(), arithmetic:
+            with restoring(module), self._on_copied_state(arithmetic), torch.no_grad(), arithmetic:
                 output = (module if twin else module.forward)(*args, **kwargs)  # a twin's hooks are a part of it
         except torch.OutOfMemoryError:
             raise
@@ -178,6 +188,14 @@ class Recorder:
             self._rerun = None
         rerun.outputs = {slot: arithmetic.convert(out) for slot, out in trees.tensors(trees.results(output)).items()}
         return rerun
+
+    @contextmanager
+    def _on_copied_state(self, arithmetic: Arithmetic) -> Iterator[None]:
+        with ExitStack() as stack:
+            for owner, name in self.state:
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, arithmetic.given(getattr(owner, name)))
+            yield
 
     def _warn(self, module: nn.Module, arithmetic: Arithmetic, error: Exception) -> None:
         if (cause := repr(error)) not in self._warned:
@@ -194,8 +212,7 @@ class Recorder:
     def _store(self, name: str, call: _OpenCall, leaves: Mapping[str, Any]) -> None:
         enclosing = list(filter(None, self._stack))
         for slot, tensor in trees.tensors(leaves).items():
-            isolated = {key: rerun.outputs[slot] for key, rerun in call.reruns.items() if slot in rerun.outputs}
-            noise = dict.fromkeys(("isolated", "accumulated"), noises(tensor, isolated))
+            noise = dict.fromkeys(("isolated", "accumulated"), call.isolated.get(slot, {}))
             if enclosing:
                 inside = [outer.next_inner(name, slot) for outer in enclosing]
                 noise["accumulated"] = noises(tensor, inside[0])

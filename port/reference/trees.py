@@ -24,7 +24,9 @@ def results(output: Any) -> dict[str, Any]:
 
 
 def tensors(leaves: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {slot: value for slot, value in leaves.items() if isinstance(value, Tensor)}
+    """Inside `torch.vmap` and its like, tensors have no values of their own, and are left out."""
+    found = {slot: value for slot, value in leaves.items() if isinstance(value, Tensor)}
+    return {slot: x for slot, x in found.items() if not torch._C._functorch.is_functorch_wrapped_tensor(x)}
 
 
 def scalars(leaves: Mapping[str, Any]) -> dict[str, Scalar]:

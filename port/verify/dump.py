@@ -60,6 +60,8 @@ class Golden:
         precision, own = coarser(precision, recorded_in), self.tolerances.get(mode, {}).get("f32")
         if own and precision == recorded_in != "f32":
             return for_rounded_golden(own, recorded_in)
+        if precision == "f32":  # float64 keeps what f32 loses beside a mask of -1e9, and that is no noise
+            return self._at("f32", mode).at_most(self._at("f16", mode))
         return self._at(precision, mode)
 
     def _at(self, precision: str, mode: str) -> Tolerance:

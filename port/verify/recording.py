@@ -30,6 +30,7 @@ def record(
     *,
     prefix: str = "",
     measure_noise: bool = False,
+    state: Sequence[str] = (),
     raw: bool = False,
     settings: Settings | None = None,
 ) -> Iterator[None]:
@@ -37,7 +38,8 @@ def record(
 
     `include` and `exclude` are patterns over module paths, such as `blocks.0` or `*.attn`; each covers the modules
     inside it too. `prefix` goes before every path. `measure_noise` earns each tensor's tolerances by running each call
-    twice more on copies of its arguments, so the module must be in eval mode and keep no state of its own. `raw` adds
+    twice more on copies of its arguments, so the module must be in eval mode. `state` are the paths of its own
+    buffers and attributes that calls update, such as `blocks.0.cache`, which are copied too. `raw` adds
     `.bin` files of the tensors and the weights, with their shapes in `raw/index.json`.
     `settings` tells `port verify` how one of our models was run, such as its window and sink.
     """
@@ -51,6 +53,7 @@ def record(
     name = prefix.rstrip(".")
     with writing_dump(user_path(folder), raw) as writer:
         recorder = Recorder(writer, lambda path: included(path) and not excluded(path), measure_noise)
+        recorder.state = [(module.get_submodule(owner), key) for owner, _, key in (p.rpartition(".") for p in state)]
         with tf32(False), recorder.watching(module, name or ROOT, f"{name}." if name else ""):
             yield
         if not writer.calls:

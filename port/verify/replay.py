@@ -21,7 +21,6 @@ from port.verify.coverage import Coverage, enclosed_calls
 from port.verify.dump import Call, Golden
 from port.verify.headroom import Headroom
 from port.verify.layouts import Layout, Order
-from port.verify.measure import is_integer
 from port.verify.patterns import matcher, with_contents
 from port.verify.reader import open_dump
 from port.verify.results import Report, Result, StageResult, mark_inherited
@@ -196,16 +195,11 @@ class Replay:
         if call.parent and not alone and not self._has_failed:
             for result in fed_itself:
                 result.module = wrong.module if wrong else call.parent.module
-                result.cause = cause or Cause("unknown", self._slightly_off(result))
+                result.cause = cause or Cause("unknown", f"what it gives {call.module} is slightly off")
         for result in alone:
             if cause and wrong and wrong.module == call.module and result.cause == UNKNOWN:
                 result.cause = cause
         self._has_failed |= bool(fed_itself or alone)
-
-    def _slightly_off(self, result: Result) -> str:
-        is_choice = self._precision == "f16" and is_integer(result.golden.array)
-        hint = ". Rounding alone can tip a close choice, such as a router's, so f32 will decide" if is_choice else ""
-        return f"what it gives {result.golden.call.module} is slightly off{hint}"
 
     def _isolated(self, run: Callable[..., object], arguments: Arguments, named_too: bool) -> object:
         args, kwargs = arguments.golden(named_too)
@@ -239,7 +233,9 @@ class Replay:
 
 def _is_cut_from_first(golden: Golden) -> bool:
     """As a pooled output is, which thus needs no check of its own."""
-    return not is_integer(golden.array) and bool(np.isin(golden.array, golden.call.output.array).all())
+    first, values = golden.call.output.array, golden.array.reshape(-1)
+    cuts = (np.moveaxis(first[None], axis, 0).reshape(size, -1) for axis, size in enumerate((1, *first.shape)) if size)
+    return not values.size or any(cut.shape[1] == values.size and (cut == values).all(1).any() for cut in cuts)
 
 
 def _failures(results: Sequence[Result]) -> list[Result]:

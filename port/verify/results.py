@@ -17,6 +17,7 @@ from port.verify.tolerances import Mode, Tolerance, suspicious_above
 Verdict = Literal["pass", "FAIL", "ERROR", "skipped"]
 
 _EXPLAINED_A_STAGE = 3
+_LOOSE = 0.05
 _SLOW_TO_EXPLAIN = 1 << 22
 
 
@@ -185,6 +186,13 @@ class Report:
         ):
             return []
         return sorted((r for r in self.results if r.passed and r.is_above_f16_noise), key=lambda result: result.rank)
+
+    @property
+    def loosely_judged(self) -> list[Result]:
+        """What passes by itself under a limit that hides ordinary faults, as rounding moves PyTorch's own result."""
+        if self.about.get("precision") not in ("f16", "f32") or self.coverage.recorded_in != "f32":
+            return []
+        return [r for r in self.results if r.passed and r.mode == "isolated" and r.tolerance.l2 > _LOOSE]
 
     @property
     def first_failure(self) -> Result | None:

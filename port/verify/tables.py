@@ -8,6 +8,7 @@ from functools import partial
 from port.io.tables import table, table_row
 from port.verify.dump import ROOT, Call
 from port.verify.headroom import Headroom
+from port.verify.measure import is_integer
 from port.verify.results import Report, Result, StageResult, outcome_of
 
 _row = partial(table_row, widths=(22, 7, 11, 8, 8, 8, 8, 7, 0), sides="<>>>>>>><")
@@ -114,6 +115,10 @@ def conclusion(report: Report) -> Iterator[str]:
             f"Suspicious: {suspect.module} passes, but its {suspect.mode} error of {suspect.distance.l2:.1e} is more "
             "than rounding to f16 usually leaves. Run the port at f32, which will decide."
         )
+    loose = list(dict.fromkeys(result.module for result in report.loosely_judged))
+    yield from _listing("So sensitive to rounding on this example that a fault of 5% would pass", loose)
+    if report.about.get("precision") == "f16" and (first := report.first_failure) and is_integer(first.golden.array):
+        yield "Rounding to f16 can tip a close choice, such as an argmax. Run the port at f32, which will decide."
     yield report.coverage.describe()
     if first := report.first_failure:
         yield f"First failure: {first.module}" + (f" ({first.cause.text})" if first.cause else "")

@@ -43,6 +43,9 @@ class Tolerance:
     def at_least(self, other: "Tolerance") -> "Tolerance":
         return Tolerance(max(self.l2, other.l2), max(self.worst, other.worst))
 
+    def at_most(self, other: "Tolerance") -> "Tolerance":
+        return Tolerance(min(self.l2, other.l2), min(self.worst, other.worst))
+
     def times(self, factor: float) -> "Tolerance":
         return Tolerance(factor * self.l2, factor * self.worst)
 

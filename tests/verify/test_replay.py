@@ -79,7 +79,10 @@ def test_a_part_of_the_model_passes_only_in_a_narrowed_scope(goldens, scope, pas
     assert "1 of the dump's 12 outputs" in str(replay)
 
 
-@pytest.mark.parametrize(("second", "passed"), [(lambda x: x.exp(), False), (lambda x: (2 * x)[0], True)])
+@pytest.mark.parametrize(
+    ("second", "passed"),
+    [(lambda x: x.exp(), False), (lambda x: (2 * x).amax(1).flip(0), False), (lambda x: (2 * x)[0], True)],
+)
 def test_a_model_may_leave_out_only_an_output_that_is_cut_from_its_first(tmp_path, second, passed):
     model, x = Function(lambda x: (2 * x, second(x))), torch.arange(6.0).reshape(2, 3)
     with port.record(model, tmp_path / "dump"):
