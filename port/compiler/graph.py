@@ -93,7 +93,8 @@ class Override(_Plain):
     arguments: Tree
     result: Tree
     weights: dict[str, str]  # each one's constant, by its path in the module
-    attributes: dict[str, Scalar]
+    states: tuple[str, ...] = ()  # the paths of its tensors that change, whose nodes follow those of the arguments
+    attributes: dict[str, Scalar | tuple[int, ...]]
 
 
 class Graph(_Plain):

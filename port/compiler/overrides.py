@@ -28,24 +28,28 @@ class ModuleView:
     Weights of two axes or more have the type `dtype`, that of the program's products. Other floats are f32.
     """
 
-    def __init__(self, override: Override, weights: Weights, dtype: Float, prefix: str = "") -> None:
-        self._override, self._weights, self._prefix = override, weights, prefix
+    def __init__(
+        self, override: Override, weights: Weights, dtype: Float, states: Mapping[str, Tensor], prefix: str = ""
+    ) -> None:
+        self._override, self._weights, self._states, self._prefix = override, weights, states, prefix
         self.device, self.dtype, self.path = weights.device, dtype, f"{override.module}.{prefix}".rstrip(".")
 
     def __getattr__(self, name: str) -> Any:
         override, path = self._override, self._prefix + name
+        if path in self._states:
+            return self._states[path]
         if path in override.weights:
             array = self._weights.arrays[override.weights[path]]
             dtype: DType = "i32" if array.dtype.kind in "biu" else self.dtype if array.ndim > 1 else "f32"
             return self._weights.tensor(override.weights[path], dtype)
         if path in override.attributes:
             return override.attributes[path]
-        known = [*override.weights, *override.attributes]
+        known = [*override.weights, *override.states, *override.attributes]
         if not any(other.startswith(f"{path}.") for other in known):
             raise AttributeError(
                 f"{override.module} has no weight or plain attribute {path!r}.{did_you_mean(path, known)}"
             )
-        return ModuleView(override, self._weights, self.dtype, f"{path}.")
+        return ModuleView(override, self._weights, self.dtype, self._states, f"{path}.")
 
     def __getitem__(self, index: int | str) -> Any:
         return getattr(self, str(index))
@@ -69,7 +73,7 @@ def choose(overrides: Overrides, modules: Iterable[str]) -> dict[str, Callable[.
 def assemble(graph: Graph, weights: Weights, precision: Float, chosen: Overrides) -> Machine:
     """A module that was compiled with an override, and now has none, runs as the compiler lowered it."""
     replacements = {
-        number: partial(_call, chosen[override.module], override, ModuleView(override, weights, precision))
+        number: partial(_call, chosen[override.module], override, partial(ModuleView, override, weights, precision))
         for number, override in enumerate(graph.overrides)
         if override.module in chosen
     }
@@ -87,8 +91,11 @@ def _resolved(node: Node, is_overridden: bool) -> Node:
     return node.model_copy(update={"inputs": node.inputs[:1]} if is_overridden else lowered)
 
 
-def _call(function: Callable[..., Any], override: Override, module: ModuleView, tensors: list[Tensor]) -> list[Tensor]:
-    args, kwargs = override.arguments.build(iter(tensors))
+def _call(
+    function: Callable[..., Any], override: Override, view: Callable[..., ModuleView], tensors: list[Tensor]
+) -> list[Tensor]:
+    args, kwargs = override.arguments.build(rest := iter(tensors))
+    module = view(dict(zip(override.states, rest, strict=True)))
     result, names = function(module, *args, **kwargs), override.result.names("its result")
     is_lone = isinstance(result, Tensor) and len(names) == 1
     results = [result] if is_lone else list(override.result.tensors(result, f"{override.module}'s result"))

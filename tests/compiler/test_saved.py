@@ -12,7 +12,7 @@ import port
 from port.errors import CheckpointError, InputError
 from tests.cli.harness import run
 from tests.compiler.helpers import Net, assert_close, ids
-from tests.compiler.test_program import mlp
+from tests.compiler.test_proof import mlp
 
 pytestmark = pytest.mark.portable
 

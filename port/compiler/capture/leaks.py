@@ -14,6 +14,8 @@ from port.compiler.graph import Node
 from port.compiler.saved import Compiled
 from port.gpu import Array
 
+Variation = Callable[[Tensor], Tensor]
+
 _LEAK = "a value computed outside PyTorch (by a thread, a C extension, a pickle or text) and first used"
 
 
@@ -30,7 +32,7 @@ def _shrunk(x: Tensor) -> Tensor:
     return x * 0.75 if x.is_floating_point() or x.is_complex() else x
 
 
-VARIATIONS: tuple[Callable[[Tensor], Tensor], ...] = (_stirred, _shrunk)
+VARIATIONS: tuple[Variation, ...] = (_stirred, _shrunk)
 """Ways to make other inputs of the example. The second is for a model that raises on the first."""
 
 

@@ -59,6 +59,7 @@ class Memory:
         self._builder = builder
         self._held: Any = WeakIdKeyDictionary()
         self._constants: Any = WeakIdKeyDictionary()
+        named = {name: tensor for name, tensor in named.items() if tensor.layout == torch.strided}
         self._names = {id(tensor.untyped_storage()): name for name, tensor in named.items()}
         self._named = [tensor.untyped_storage() for tensor in named.values()]  # so that the ids stay theirs
 

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from port.compiler.capture.calls import Calls, is_tensor
-from port.compiler.capture.leaks import VARIATIONS, agree, with_leaks_refused
+from port.compiler.capture.leaks import VARIATIONS, Variation, agree, with_leaks_refused
 from port.compiler.capture.memory import host_array, kind_of, saturated
 from port.compiler.capture.rules import RULES
 from port.compiler.capture.rules.reductions import topk
+from port.compiler.capture.state import State, States, putting_back, tensor_attributes, was_replaced
 from port.compiler.capture.tracer import Tracer
 from port.compiler.graph import Change, Graph, HostType, Slot, base_of, needed
 from port.compiler.host import device_array
@@ -34,17 +35,13 @@ from port.verify.recording import record
 logger = logging.getLogger(__name__)
 
 
-class _State(NamedTuple):
-    """A tensor of the model's that a call changes: in place, or by giving the attribute `table[key]` a new one."""
-
-    tensor: Tensor
-    table: dict[str, Any] | None = None
-    key: str = ""
+def _unchanged(x: Tensor) -> Tensor:
+    return x
 
 
 class _Traced(NamedTuple):
     compiled: Compiled
-    states: list[_State]
+    states: list[State]
     reshapes_arguments: bool
 
 
@@ -55,86 +52,81 @@ class Source:
         _check_model(model)
         self._model = model
         self._example = _copied((tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs)))
-        self._states: list[_State] = []
-        self._first_values: list[Tensor] = []
+        self._states = States()
         self.modules = [path or ROOT for path, _ in model.named_modules()]
 
     def capture(self, overridden: Container[str]) -> Compiled:
         """Only a run shows which of the model's tensors are state, so a model that has any is run again."""
-        compiled, self._states, reshapes_arguments = self._trace(overridden)
+        compiled, states, reshapes_arguments = self._trace(overridden)
         if reshapes_arguments:
             logger.warning(
                 "The model grows an argument, or changes a plain value in one. A program changes only the values of "
                 "tensors, so take the rest from its result."
             )
-        self._first_values = [state.tensor.clone() for state in self._states]
+        self._states = States(states)
         if all(node.op != "unsupported" for node in compiled.graph.nodes):  # random numbers would never repeat
             self._check_repeatable()
-        if self._states:
+        if states:
             compiled = self._trace(overridden).compiled
-        other = self._trace_varied(overridden)
-        return with_leaks_refused(compiled, other) if other else compiled
+        for vary in VARIATIONS:
+            with suppress(Exception):  # the model does not accept such inputs
+                other = self._trace(overridden, vary).compiled
+                break
+        else:
+            return compiled
+        return with_leaks_refused(compiled, other)
 
     def record(self, folder: Path) -> None:
-        """Measuring noise runs each module again, which one that keeps state cannot bear."""
-        args, kwargs = _copied(self._example)
-        before = [(state.tensor, state.tensor.clone()) for state in self._states]
-        with _inference(self._model), _putting_back(before), record(self._model, folder, measure_noise=not before):
-            self._rewind()  # the model may have been called since it was captured
-            self._model(*args, **kwargs)
+        """Measuring noise runs each module again, so it must know where all the state is."""
+        model, (args, kwargs), state = self._model, self._arguments(), self._states.paths(self._model)
+        recording = record(model, folder, measure_noise=state is not None, state=state or ())
+        with _inference(model), self._states.rewound(), recording:
+            model(*args, **kwargs)
 
-    def _rewind(self) -> None:
-        for (tensor, table, key), first in zip(self._states, self._first_values, strict=True):
-            tensor.copy_(first)
-            if table:
-                table[key] = tensor
+    def _arguments(self, vary: Variation = _unchanged) -> Any:
+        return _copied(replaced(self._example, is_tensor, vary))
+
+    def _results(self, vary: Variation = _unchanged) -> list[Array]:
+        args, kwargs = self._arguments(vary)
+        with self._states.rewound():
+            output = self._model(*args, **kwargs)
+            return [host_array(tensor) for tensor in Tree.of(output, is_tensor).tensors(output)]
 
     def _check_repeatable(self) -> None:
         """What a model remembers besides `_states`, such as a counter, would be compiled in as a constant."""
-        runs = []
         with _inference(self._model):
-            for _ in range(2):
-                args, kwargs = _copied(self._example)
-                try:
-                    output = self._model(*args, **kwargs)
-                    runs.append([host_array(tensor) for tensor in Tree.of(output, is_tensor).tensors(output)])
-                finally:
-                    self._rewind()
-        if len(runs[0]) != len(runs[1]) or not all(map(agree, *runs)):
+            first = self._results()
+        with _inference(self._model):
+            for vary in (*VARIATIONS, _unchanged):  # the example itself is a fixed point of an average over calls
+                with suppress(Exception):
+                    self._results(vary)
+                    break
+            second = self._results()
+        if len(first) != len(second) or not all(map(agree, first, second)):
             raise UnsupportedError(
-                "A second call of the model on the same example gives another result, which a program would not. It "
+                "The example gives another result in a second call of the model, which it would not in a program. It "
                 "keeps state in Python, such as a counter, a list or an attribute that starts as None, or draws random "
                 "numbers there. Pass those as arguments, or keep the state in a buffer of a fixed shape."
             )
 
-    def _trace_varied(self, overridden: Container[str]) -> Compiled | None:
-        """On other inputs and another state, if the model accepts any."""
-        for vary in VARIATIONS:
-            with torch.no_grad(), suppress(Exception), ExitStack() as stack:
-                stack.callback(self._rewind)
-                for state in self._states:
-                    state.tensor.copy_(vary(state.tensor))
-                return self._trace(overridden, vary).compiled
-        return None
-
-    def _trace(self, overridden: Container[str], vary: Callable[[Tensor], Tensor] = lambda x: x) -> _Traced:
-        model, (args, kwargs) = self._model, _copied(replaced(self._example, is_tensor, vary))
+    def _trace(self, overridden: Container[str], vary: Variation = _unchanged) -> _Traced:
+        model, (args, kwargs) = self._model, self._arguments(vary)
         tracer = Tracer(RULES, {**dict(model.named_buffers()), **dict(model.named_parameters())})
-        calls, trace = Calls(tracer, overridden), _Trace(tracer, _positional(model), args, kwargs, self._states)
-        with _inference(model), _putting_back(tracer.overwritten):
-            attributes = _tensor_attributes(model)
+        with _inference(model), self._states.rewound(vary), putting_back(tracer.overwritten):
+            calls, trace = Calls(tracer, overridden), _Trace(tracer, _positional(model), args, kwargs, self._states.all)
+            attributes = tensor_attributes(model)
             with _as_if_exporting(), calls.watching(model), tracer.tracing():
                 output = model(*args, **kwargs)
-            own = [_State(whole) for whole, _ in tracer.overwritten if not trace.is_argument(whole)]
+            own = [State(whole) for whole, _ in tracer.overwritten if not trace.is_argument(whole)]
             compiled = trace.finish(output, calls)
-            own += [state for state in attributes if _was_replaced(tracer, state)]
+            own += [state for state in attributes if was_replaced(tracer, state)]
             return _Traced(compiled, own, trace.arguments_afterwards() is None)
 
 
 class _Trace:
     """The inputs of one traced run and, once it has ended, its graph."""
 
-    def __init__(self, tracer: Tracer, positional: list[str], args: Any, kwargs: Any, states: Sequence[_State]) -> None:
+    def __init__(self, tracer: Tracer, positional: list[str], args: Any, kwargs: Any, states: Sequence[State]) -> None:
         self._tracer, self._positional, self._states = tracer, positional, states
         names = [*positional, *map(str, range(len(positional), len(args)))]
         named = dict(zip(names, args, strict=False)) | kwargs
@@ -183,7 +175,7 @@ class _Trace:
         for node, tensor in zip(self._inputs, self.arguments_afterwards() or self._given, strict=True):
             if tensor.numel() and (final := self._tracer.read(tensor)) != node:
                 changes.append((node, final, None))
-        for node, name, (tensor, table, key) in zip(self._state_inputs, self._initial, self._states, strict=True):
+        for node, name, (tensor, table, key, _) in zip(self._state_inputs, self._initial, self._states, strict=True):
             changes.append((node, self._tracer.read(table[key] if table else tensor), name))
         return changes
 
@@ -237,22 +229,6 @@ def _result_slot(node: int, tensor: Tensor) -> Slot:
     return Slot(node=node, dtype=_host_type(tensor), finite=kind_of(tensor) == "f32" and bool(tensor.isfinite().all()))
 
 
-def _tensor_attributes(model: nn.Module) -> list[_State]:
-    tables = [table for module in model.modules() for table in (vars(module), module._buffers)]
-    return [_State(value, table, key) for table in tables for key, value in table.items() if isinstance(value, Tensor)]
-
-
-def _was_replaced(tracer: Tracer, state: _State) -> bool:
-    new = state.table and state.table.get(state.key)
-    if (
-        not isinstance(new, Tensor)
-        or new is state.tensor
-        or (new.shape, new.dtype) != (state.tensor.shape, state.tensor.dtype)
-    ):
-        return False
-    return tracer.varies(new) or not torch.equal(new, state.tensor)
-
-
 class _StableSorts(TorchFunctionMode):
     """PyTorch may put equal keys, or an unsorted top k, in any order. The recording must take ours."""
 
@@ -279,15 +255,6 @@ def _inference(model: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.compiler.set_stance("force_eager"))  # for parts under torch.compile
         model.eval()
         yield
-
-
-@contextmanager
-def _putting_back(contents: Sequence[tuple[Tensor, Tensor]]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for tensor, before in contents:
-            tensor.copy_(before)
 
 
 @contextmanager

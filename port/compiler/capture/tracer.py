@@ -93,9 +93,7 @@ class Tracer(TorchDispatchMode):
 
     def pick(self, x: Tensor, parts: tuple[Any, ...], place: int) -> Tensor:
         """x[parts], where parts[place] is a tensor of no axes. PyTorch would take its value to Python."""
-        whole, none = (x[(*parts[:place], part, *parts[place + 1 :])] for part in (slice(None), slice(0)))
-        axis = next(axis for axis in range(whole.ndim) if whole.shape[axis] != none.shape[axis])
-        picked = whole.movedim(axis, 0)[parts[place].reshape(1)][0]
+        picked = _choices(x, parts, place)[parts[place].reshape(1)][0]
         self._picked[x.untyped_storage()] = self._picked[picked.untyped_storage()] = True
         return picked
 
@@ -291,14 +289,22 @@ class _Escapes(TorchFunctionMode):
                 tracer.escape(name, args)
             with paused():
                 return func(*args, **kwargs)
-        if name == "__getitem__" and args[0].numel():
+        if name in ("__getitem__", "__setitem__") and args[0].numel():
             parts = args[1] if isinstance(args[1], tuple) else (args[1],)
             others = [place for place, part in enumerate(parts) if not isinstance(part, _BASIC_INDEX)]
             if len(others) == 1 and _is_one_integer(parts[others[0]]) and tracer.varies(parts[others[0]]):
-                return tracer.pick(args[0], parts, others[0])
+                if name == "__getitem__":
+                    return tracer.pick(args[0], parts, others[0])
+                return func(_choices(args[0], parts, others[0]), parts[others[0]].reshape(1), args[2])
         if tracer.varies(_read_as_numbers(name, args, kwargs)):
             tracer.escape(name, (args, kwargs), "reads a list of tensors as numbers (use torch.stack)")
         return func(*args, **kwargs)
+
+
+def _choices(x: Tensor, parts: tuple[Any, ...], place: int) -> Tensor:
+    """A view of x[parts] for every value of parts[place], along a first axis."""
+    whole, none = (x[(*parts[:place], part, *parts[place + 1 :])] for part in (slice(None), slice(0)))
+    return whole.movedim(next(axis for axis in range(whole.ndim) if whole.shape[axis] != none.shape[axis]), 0)
 
 
 def _is_one_integer(part: Any) -> bool:

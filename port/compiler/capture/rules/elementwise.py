@@ -125,6 +125,20 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return torch.where(x * beta > threshold, x, (x * beta).exp().log1p() / beta)
 
 
+@rewrite("erfc")
+def erfc(x: Tensor) -> Tensor:
+    """1 - erf would lose the tail. This fit in t = 1 / (1 + |x| / 2) has a relative error of about 1e-7."""
+    t, fit = 1 / (1 + x.abs() / 2), torch.zeros((), device=x.device)
+    for coefficient in _ERFC:
+        fit = fit * t + coefficient
+    tail = t * (fit - x * x).exp()
+    return torch.where(x < 0, 2 - tail, tail)
+
+
+_ERFC = (
+    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
+    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
+)
 _BY_OTHERS: dict[str, Any] = {
     "clone": lambda x, **_: x,
     "copy": lambda x, source, *_: source.to(x.dtype).expand(x.shape),
@@ -147,7 +161,6 @@ _BY_OTHERS: dict[str, Any] = {
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
-    "erfc": lambda x: 1 - x.erf(),
     "tan": lambda x: x.sin() / x.cos(),
     "atan": lambda x: torch.atan2(x, torch.ones((), device=x.device)),
     "asin": lambda x: torch.atan2(x, ((1 - x) * (1 + x)).sqrt()),

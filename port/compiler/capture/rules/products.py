@@ -13,7 +13,7 @@ from port.ops.attention import MAX_HEAD_DIM
 
 _SMALL_MATRIX = 8  # a batch of products with a side this short would leave most of each tile empty
 _MOST_SCORES = 1 << 25  # in one bias, so that every device can bind it
-_MASKED = -1e30
+_MASKED = -6e7  # f32 has steps of 4 or more from here on
 
 
 def _on_complex(product: Any, a: Tensor, b: Tensor) -> Tensor:

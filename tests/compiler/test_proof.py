@@ -1,0 +1,108 @@
+"""Verifying a compiled program, and its overrides."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import port
+from port.errors import InputError, NonFiniteError
+from port.verify.tolerances import nominal
+from tests.compiler.helpers import Function, Net, assert_close, ids
+
+
+def mlp(self, x):
+    hidden = port.linear(port.cast(x, self.dtype), self[0].weight, self[0].bias, activation="gelu_erf")
+    return port.linear(hidden, self[2].weight, self[2].bias)
+
+
+def hooked():
+    model = Function(torch.sin)
+    model.register_forward_hook(lambda module, args, output: 2 * output)
+    return model, (torch.randn(8, 8),)
+
+
+def left_padded(attend):
+    return Function(attend), (torch.randn(1, 8, 16), (1 - torch.ones(8, 8).tril(-1)) * -1e9)
+
+
+LOOKS_NOISY = {
+    "hook": hooked,
+    "mask": lambda: left_padded(lambda q, mask: (q @ q.mT / 4 + mask).softmax(-1) @ q),
+    "fused mask": lambda: left_padded(lambda q, mask: functional.scaled_dot_product_attention(q, q, q, mask)),
+    "angles": lambda: (
+        Function(lambda t: torch.einsum("i,j->ij", t, torch.tensor([1, 0.3])).cos()),
+        (torch.arange(4096.0),),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LOOKS_NOISY)
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_what_is_not_rounding_earns_no_wide_limit(compiled, case, precision):
+    torch.manual_seed(0)
+    model, args = LOOKS_NOISY[case]()
+    proof = compiled(model, *args, precision=precision).verify()
+    assert proof.passed, str(proof)
+    assert max(result.tolerance.l2 for result in proof.report.results) <= nominal("f16", "accumulated").l2
+
+
+def test_a_limit_that_would_hide_a_fault_is_reported(compiled):
+    torch.manual_seed(0)
+    model = Function(lambda x: (300 * x).sin())
+    assert "a fault of 5% would pass (1): (root)" in str(compiled(model, torch.randn(99), precision="f16").verify())
+
+
+@pytest.mark.parametrize(
+    "order",
+    [lambda keys: keys.sort(0), lambda keys: keys.topk(20), lambda keys: torch.topk(keys, k=30, sorted=False)],
+    ids=["sort", "top", "unsorted"],
+)
+def test_an_order_that_pytorch_leaves_open_verifies(compiled, order):
+    assert compiled(Function(lambda keys: order(keys).indices), torch.arange(40) * 7 % 3).verify().passed
+
+
+def test_an_override_takes_the_place_of_what_is_unsupported(compiled):
+    model = nn.Sequential(Function(lambda x: x.erf().erfinv()), nn.Tanh())
+    program = compiled(model, torch.ones(4), overrides={"0": lambda self, x: self.device.upload(x.numpy())})
+    for step in range(4):  # it computes on the host, which a replay would leave out
+        assert_close(program(torch.arange(4.0) - step), torch.tanh(torch.arange(4.0) - step))
+
+
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_an_override_is_verified_like_the_rest(compiled, precision):
+    right = compiled(Net(), ids(), precision=precision, overrides={"blocks.*.mlp": mlp}).verify()
+    assert right.passed, str(right)
+    doubled = {"blocks.1.mlp": lambda self, x: port.apply("mul", mlp(self, x), 2)}
+    wrong = compiled(Net(), ids(), precision=precision, overrides=doubled).verify()
+    assert (bool(wrong), wrong.first_failure, wrong.report.first_failure.cause.kind) == (
+        False,
+        "blocks.1.mlp",
+        "scale",
+    )
+
+
+def test_an_override_that_matches_nothing_is_refused(compiled):
+    with pytest.raises(InputError, match=r"Did you mean blocks\.0\.mlp"):
+        compiled(Net(), ids(), overrides={"block.0.mlp": mlp})
+
+
+def test_what_would_overflow_f16_is_kept_in_f32_and_reported(compiled, tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*(nn.Linear(32, 32) for _ in range(3)), nn.LayerNorm(32)), torch.randn(5, 32)
+    model[1].weight.data *= 1e6
+    program = compiled(model, x, precision="f16")
+    proof = program.verify()
+    assert proof.passed, str(proof)
+    assert "Kept in f32, since f16 lacks the range: 1, 2." in str(proof)
+    proof.save(tmp_path / "report.json")
+    assert json.loads((tmp_path / "report.json").read_text())["headroom"]["kept_in_f32"] == ["1", "2"]
+    with pytest.raises(NonFiniteError, match="result holds NaN"):
+        program(x * torch.inf)
+
+
+def test_a_model_in_bf16_verifies(compiled):
+    proof = compiled(Net().bfloat16(), ids(), precision="f16").verify()
+    assert proof.passed, str(proof)
