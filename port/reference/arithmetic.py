@@ -80,8 +80,8 @@ class Float64(Arithmetic):
         if name in ("float", "half", "bfloat16"):
             return args[0].double()
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):  # it changes its first argument
-            return func(*args[:1], *_each_leaf(_widened, args[1:]), **_each_leaf(_widened, kwargs))
-        return _each_tensor(_widened, func(*_each_leaf(_widened, args), **_each_leaf(_widened, kwargs)))
+            return func(*args[:1], *each_leaf(_widened, args[1:]), **each_leaf(_widened, kwargs))
+        return _each_tensor(_widened, func(*each_leaf(_widened, args), **each_leaf(_widened, kwargs)))
 
 
 class RoundedToF16(Arithmetic):
@@ -150,16 +150,16 @@ def _sums_nothing(func: Any, args: Any) -> bool:
     return func in _PLAIN_PRODUCTS and bool(args) and args[0].shape[-1] == 1
 
 
-def _each_leaf(change: Callable[[Any], Any], value: Any) -> Any:
+def each_leaf(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(_each_leaf(change, part) for part in value)
+        return type(value)(each_leaf(change, part) for part in value)
     if type(value) is dict:
-        return {key: _each_leaf(change, part) for key, part in value.items()}
+        return {key: each_leaf(change, part) for key, part in value.items()}
     return change(value)
 
 
 def _each_tensor(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    return _each_leaf(lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf, value)
+    return each_leaf(lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf, value)
 
 
 def _widened(leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """Watches any `nn.Module` through hooks, and hands each call's tensors to a sink as they appear."""
 
+import contextvars
 import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from port.reference import trees
-from port.reference.arithmetic import ARITHMETICS, Arithmetic, Noise, RoundedToF16, noise_between
+from port.reference.arithmetic import ARITHMETICS, Arithmetic, Noise, RoundedToF16, each_leaf, noise_between
 
 Measured = Mapping[str, Mapping[str, Noise]]
 """Noise by mode (`isolated` or `accumulated`), then by precision."""
@@ -178,7 +179,8 @@ class Recorder:
         try:
             args, kwargs = arithmetic.copy(given, shared)
             with restoring(module), self._on_copied_state(arithmetic), torch.no_grad(), arithmetic:
-                output = (module if twin else module.forward)(*args, **kwargs)  # a twin's hooks are a part of it
+                run = module if twin else module.forward  # a twin's hooks are a part of it
+                output = _context_apart().run(run, *args, **kwargs)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
@@ -225,6 +227,14 @@ class Recorder:
             if tensor.is_floating_point() and tensor.numel() and tensor.dtype.itemsize > 1 and not tensor.is_sparse:
                 peak = tensor.detach().abs().max().float()  # it stays on the device, which need not be waited for
                 self._peaks[name] = torch.maximum(self._peaks.get(name, peak).to(peak.device), peak)
+
+
+def _context_apart() -> contextvars.Context:
+    """With copies of its lists and dicts: hooks collect the real run's results in those, as in `transformers`."""
+    context = contextvars.copy_context()
+    for variable, value in list(context.items()):
+        context.run(variable.set, each_leaf(lambda leaf: leaf, value))
+    return context
 
 
 @contextmanager

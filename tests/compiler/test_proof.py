@@ -1,5 +1,6 @@
 """Verifying a compiled program, and its overrides."""
 
+import contextvars
 import json
 
 import pytest
@@ -106,3 +107,21 @@ def test_what_would_overflow_f16_is_kept_in_f32_and_reported(compiled, tmp_path)
 def test_a_model_in_bf16_verifies(compiled):
     proof = compiled(Net().bfloat16(), ids(), precision="f16").verify()
     assert proof.passed, str(proof)
+
+
+@pytest.mark.parametrize("in_a_context", [True, False])
+def test_results_that_hooks_collect_are_not_doubled_by_measuring_noise(compiled, in_a_context):
+    def forward(x):
+        plain.clear()
+        token = variable.set({"states": []})
+        model.body(x)
+        states = list(variable.get()["states"] if in_a_context else plain)
+        variable.reset(token)
+        return states
+
+    model, variable, plain = Function(forward), contextvars.ContextVar("collected"), []
+    model.body = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    model.body[0].register_forward_hook(lambda _, x, y: (variable.get()["states"] if in_a_context else plain).append(y))
+    proof = compiled(model, torch.ones(4)).verify()
+    assert proof.passed, str(proof)
+    assert bool(proof.report.results[0].golden.f16_noise) == in_a_context

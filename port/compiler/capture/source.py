@@ -77,11 +77,15 @@ class Source:
         return with_leaks_refused(compiled, other)
 
     def record(self, folder: Path) -> None:
-        """Measuring noise runs each module again, so it must know where all the state is."""
-        model, (args, kwargs), state = self._model, self._arguments(), self._states.paths(self._model)
-        recording = record(model, folder, measure_noise=state is not None, state=state or ())
-        with _inference(model), self._states.rewound(), recording:
-            model(*args, **kwargs)
+        """Measuring noise runs each module again. A model that this disturbs gets the nominal tolerances."""
+        model, state = self._model, self._states.paths(self._model)
+        with _inference(model):
+            undisturbed = self._results()
+        for measure_noise in (False,) if state is None else (True, False):
+            with _inference(model), record(model, folder, measure_noise=measure_noise, state=state or ()):
+                results = self._results()
+            if _all_agree(results, undisturbed):
+                return
 
     def _arguments(self, vary: Variation = _unchanged) -> Any:
         return _copied(replaced(self._example, is_tensor, vary))
@@ -102,7 +106,7 @@ class Source:
                     self._results(vary)
                     break
             second = self._results()
-        if len(first) != len(second) or not all(map(agree, first, second)):
+        if not _all_agree(first, second):
             raise UnsupportedError(
                 "The example gives another result in a second call of the model, which it would not in a program. It "
                 "keeps state in Python, such as a counter, a list or an attribute that starts as None, or draws random "
@@ -205,6 +209,10 @@ def _copied(example: Any) -> Any:
         return tensor.resolve_conj().clone(memory_format=torch.contiguous_format)
 
     return replaced(example, lambda value: isinstance(value, Tensor | np.ndarray), copy)
+
+
+def _all_agree(first: Sequence[Array], second: Sequence[Array]) -> bool:
+    return len(first) == len(second) and all(map(agree, first, second))
 
 
 def _positional(model: nn.Module) -> list[str]:
