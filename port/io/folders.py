@@ -44,7 +44,8 @@ def replacing_folder(path: Path, kind: FolderKind) -> Iterator[Path]:
         new = scratch / "new"
         new.mkdir()
         yield new
-        gc.collect()  # an earlier reader may live on in a cycle, as a dump's calls do, with its files mapped
+        if target.exists():
+            gc.collect()  # an earlier reader may live on in a cycle, as a dump's calls do, with its files mapped
         make_folder_ready(new, target)
         with uninterrupted():
             if target.exists():

@@ -10,7 +10,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +22,8 @@ LEAVING, ARRIVING = "leaving", "arriving"
 
 _LOCK = "lock"
 
+_in_use: set[str] = set()  # by this process. To try their locks would hold them open while another thread removes them.
+
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
@@ -31,11 +33,13 @@ def scratch_in(folder: Path) -> Iterator[Path]:
     lock = FileLock(scratch / _LOCK, thread_local=False)
     scratch.mkdir()
     try:
+        _in_use.add(scratch.name)
         with suppress(NotImplementedError, OSError):  # on a file system without locks, nothing is ever swept
             lock.acquire()
         yield scratch
     finally:
-        with uninterrupted():
+        with uninterrupted(), ExitStack() as at_last:
+            at_last.callback(_in_use.discard, scratch.name)
             try:
                 _settle(scratch)
             finally:
@@ -47,8 +51,9 @@ def sweep(folder: Path) -> None:
     """Clear away the scratch folders that this user's killed processes left in `folder`."""
     for scratch in [folder / name for name in glob.glob(PATTERN, root_dir=folder)]:  # noqa: PTH207 - never raises
         with suppress(NotImplementedError, OSError):  # a lock's Timeout is an OSError
+            is_candidate = scratch.name not in _in_use and _is_mine(scratch)
             # One that holds nothing else may be about to take its lock.
-            if _is_mine(scratch) and any(entry.name != _LOCK for entry in scratch.iterdir()):
+            if is_candidate and any(entry.name != _LOCK for entry in scratch.iterdir()):
                 with FileLock(scratch / _LOCK, timeout=0):
                     _settle(scratch)
                 shutil.rmtree(scratch)
