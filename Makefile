@@ -11,7 +11,7 @@ PORT := $(DRIVER) run $(BIN)/python -m port
 # A file stays with one worker, so that two seldom compile the same kernels at once.
 PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
 
-.PHONY: demo test models lint wheel-test install drivers browser lock
+.PHONY: demo test test-all models lint wheel-test install drivers browser lock
 .NOTPARALLEL:
 
 # A CPU driver spends most of a first run compiling kernels on one core, so the video is made meanwhile on another.
@@ -21,6 +21,11 @@ demo: drivers
 
 # Users without a GPU have the system's lavapipe, so where another stood in for it, its kernels are tested again.
 test: drivers browser
+	OMP_NUM_THREADS=1 $(DRIVER) run $(PYTEST) -m "not slow"
+	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(PYTEST) -m "kernels and portable" -k "not (test_scan or test_int8)"; fi
+
+# With what does not fit in CI's time.
+test-all: drivers browser
 	OMP_NUM_THREADS=1 $(DRIVER) run $(PYTEST)
 	if $(DRIVER) overrides; then OMP_NUM_THREADS=1 $(PYTEST) -m "kernels and portable"; fi
 

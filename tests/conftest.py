@@ -23,6 +23,7 @@ OPEN_BUILT_IN = opening._open_built_in
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "portable: runs the portable kernels, on wgpu")
+    config.addinivalue_line("markers", "slow: does not fit in the time of CI, so only `make test-all` runs it")
     config.addinivalue_line("markers", "matrix: runs the kernels for matrix units, on Dawn")
     config.addinivalue_line(
         "markers", "kernels: tests one kernel or the runtime, so it is worth running on each driver"

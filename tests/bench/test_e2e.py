@@ -24,6 +24,7 @@ def bench(tmp_path, *flags, torch_device="cpu"):
 
 
 @pytest.mark.portable
+@pytest.mark.slow
 def test_the_report_has_our_figures_and_both_of_pytorchs_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # compiling for a CPU takes a minute
     text, report = bench(tmp_path, "--small-text-encoder")
@@ -47,6 +48,7 @@ def test_the_profile_is_of_the_chunks_that_were_timed(portable_device):
 
 
 @pytest.mark.portable
+@pytest.mark.slow
 def test_our_figures_survive_pytorchs_failure(tmp_path):
     text, report = bench(tmp_path, "--torch", "upstream", torch_device="abacus")
     assert report["torch_seconds_per_chunk"] is None

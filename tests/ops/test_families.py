@@ -160,6 +160,7 @@ def emulating(matrix_device, monkeypatch):
     return open_as
 
 
+@pytest.mark.slow
 def test_xe2s_frugal_product_with_ragged_edges(emulating):
     x, weight = normal(70, 44), normal(68, 44)
     with running(tile := MatrixTile(*families.XE2.matrix[0].gemm[0])):

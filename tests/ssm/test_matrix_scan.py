@@ -30,6 +30,7 @@ def test_it_matches_the_float64_recurrence_and_repeats_its_bits(device):
 
 @pytest.mark.parametrize("pattern", ["slow", "fast"])
 @pytest.mark.parametrize("tokens", [257, 256])
+@pytest.mark.slow
 def test_wide_heads_in_several_rounds_batches_and_pieces(device, limit, pattern, tokens):
     tile, states, width = (
         (MatrixScanTile(16, 8, 2, 1), 28, 20) if device.hardware.is_cpu else (None, 128, 72 if tokens % 2 else 64)

@@ -32,6 +32,7 @@ def results(found):
     return [result for stage in found["stages"] for result in stage["results"]]
 
 
+@pytest.mark.slow
 def test_every_stage_of_the_hybrid_verifies(hybrid, portable, tmp_path):
     found = report(tmp_path, "verify", "--goldens", hybrid, "--junit", tmp_path / "junit.xml")
     assert verdicts(found) == dict.fromkeys(MODEL_STAGES, "pass")

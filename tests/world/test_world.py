@@ -58,6 +58,7 @@ def changed(checkpoint, part, name, change):
     return dataclasses.replace(checkpoint, **{part: weights})
 
 
+@pytest.mark.slow
 def test_other_widths_in_shards_upright_with_split_evictions(device, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "_SHARD_BYTES", 10**7)
     export.save_upstream(synthesize(WIDE), tmp_path / "upstream")
