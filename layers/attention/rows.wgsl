@@ -10,20 +10,19 @@
 //           step it multiplies Q.K for the next one while its lanes turn this one's scores into P, and then adds P.V.
 //           With tile.lockstep no barrier stands between those, and P takes its scores' place. WGSL does not promise that
 //           a subgroup's lanes run in step, so such a tile needs a driver on which it has been checked.
-// Softmax   Rescaling the result also costs a trip through `scores`. So each row keeps its reference until its P, or in
-//           f16 their sum, comes near the top of f16. That lane then stalls and gives zeros. Every few steps the
-//           workgroup looks for stalled lanes, raises every row's reference, and goes back to the first such step.
-// Requires  With sums in f16: 8-bit values, whose scales bound them, and splits of a few thousand keys at most.
+// Softmax   See row_softmax.wgsl. Every few steps the workgroup looks for stalled lanes, raises every row's reference,
+//           and goes back to the first such step.
+// Requires  With sums in f16: 8-bit values, whose scales bound them. See row_results.wgsl.
 // Defines   D; tile; BYTES, if the matrix units take the 8 bits of Q.K as they are.
 {% import "common/fragments.wgsl" as fragments with context %}
 {% include "common/matrix.wgsl" %}
 {% include "attention/scores.wgsl" %}
+{% set FLUSHES = tile.sums == "f16" %}
 {% include "attention/result.wgsl" %}
 {{ constants(tile.constants(matrix, type.q == "i8"), unroll=not cpu) }}
 const NONE = 0xffffffffu;
 const STAGE = KEYS * KV_PITCH;
-const UNCHECKED = 32u;  // the steps between two looks for stalled lanes
-const HEADROOM = 32768.0 / f32(SHARERS);
+const UNCHECKED = 16u;  // steps between two looks for stalled lanes. 32 is up to 1% faster on flat scores, 4% slower on sharp ones.
 
 alias Query = {{ "ByteLeft" if BYTES else "Left" }};
 alias Key = {{ "ByteRight" if BYTES else "Right" }};
@@ -32,11 +31,12 @@ alias Out = subgroup_matrix_result<{{ tile.sums }}, FN, FM>;
 alias Queries = array<Query, DEPTHS * DOWN>;
 alias Scores = array<Score, KEY_FRAGMENTS * DOWN>;
 alias Weights = array<Left, SLICES * DOWN>;
+alias Values = array<Right, HALF_FRAGMENTS * SLICES>;
 alias Outs = array<Out, CHANNEL_FRAGMENTS * DOWN>;
 
 var<workgroup> staged: array<vec4u, 2u * STEPS * STAGE>;
 var<workgroup> scores: array<vec4u, QUERIES * PITCH>;
-var<workgroup> resume: atomic<u32>;  // the first step at which some lane has stalled
+var<workgroup> resume: atomic<u32>;  // the first step at which some lane has stalled, or wants a flush
 
 var<private> t: u32;
 var<private> head: u32;
@@ -47,28 +47,11 @@ var<private> steps: u32;
 var<private> origin: i32;  // the first step's first key. The last step is whole, so this may lie before `start`.
 var<private> start: i32;
 
-// A lane's softmax, in log2 units.
-var<private> scale: f32;
-var<private> top: f32;  // the reference
-var<private> total: f32;
-var<private> stalled_at: u32;
-var<private> done: u32;  // it adds no step before this one, which is NONE while it is stalled
-var<private> peak: f32;  // the most that any step has added
-
 {% include "attention/row_operands.wgsl" %}
+{% include "attention/row_softmax.wgsl" %}
 
 fn subgroup_barrier() { {{ "workgroupBarrier();" if not tile.lockstep }} }
 fn pack4(four: vec4f) -> vec2u { return vec2u(pack2x16float(four.xy), pack2x16float(four.zw)); }
-fn row_max(value: f32) -> f32 {
-    var whole = value;
-    for (var bit = ROWS; bit < LANES; bit *= 2u) { whole = max(whole, subgroupShuffleXor(whole, bit)); }
-    return whole;
-}
-fn row_sum(value: f32) -> f32 {
-    var whole = value;
-    for (var bit = ROWS; bit < LANES; bit *= 2u) { whole += subgroupShuffleXor(whole, bit); }
-    return whole;
-}
 
 // The first LOADERS invocations stage, ROUNDS jobs each. What is staged for a step is its values and the next one's keys.
 struct Jobs { keys: array<Eight, ROUNDS>, values: array<Eight, ROUNDS> }
@@ -149,100 +132,32 @@ fn load_weights(weights: ptr<function, Weights>) {
     }
 }
 
-fn add_values(outs: ptr<function, Outs>, weights: ptr<function, Weights>, side: u32) {
-    for (var d = 0u; d < CHANNEL_FRAGMENTS; d++) {
+// The values of one half of the channels.
+fn load_values(values: ptr<function, Values>, side: u32, half: u32) {
+    for (var d = 0u; d < HALF_FRAGMENTS; d++) {
         for (var j = 0u; j < SLICES; j++) {
-            let values = subgroupMatrixLoad<Right, row_major>(&staged, side * STAGE + (j * FK * KV_PITCH + K_VECTORS + d * FN / 8u), KV_PITCH);
-            for (var i = 0u; i < DOWN; i++) { outs[d * DOWN + i] = subgroupMatrixMultiplyAccumulate(weights[j * DOWN + i], values, outs[d * DOWN + i]); }
+            let at = side * STAGE + (j * FK * KV_PITCH + K_VECTORS + (half * HALF_FRAGMENTS + d) * FN / 8u);
+            values[d * SLICES + j] = subgroupMatrixLoad<Right, row_major>(&staged, at, KV_PITCH);
         }
     }
 }
 
-fn read_scores(step: u32) -> array<vec4f, QUADS> {
-    var x: array<vec4f, QUADS>;
-    for (var n = 0u; n < QUADS; n++) { x[n] = own_scores(step, n); }
-    return x;
-}
-
-// A lane adds each step once: it stalls at one whose P is too large, and gives zeros until that step comes again.
-fn put_weights(x: array<vec4f, QUADS>, step: u32, may_stall: bool) {
-    let shift = select(MASKED, -top, step >= done && step < steps);
-    let before = total;
-    var packed: array<vec4u, OCTETS>;
-    var sums = vec4f();
-    for (var n = 0u; n < OCTETS; n++) {
-        let low = exp2(fma(x[2u * n], vec4f(scale), vec4f(shift)));
-        let high = exp2(fma(x[2u * n + 1u], vec4f(scale), vec4f(shift)));
-        packed[n] = vec4u(pack4(low), pack4(high));
-        sums = select(sums + (low + high), low + high, n == 0u);
-    }
-    let added = (sums.x + sums.y) + (sums.z + sums.w);
-    for (var n = 0u; n < OCTETS; n++) { scores[line + P_START + part * OCTETS + n] = packed[n]; }
-    total += added;
-    peak = max(peak, added);
-    if ({{ "total" if tile.sums == "f16" else "added" }} > HEADROOM) & may_stall & (step >= done) {
-        for (var n = 0u; n < OCTETS; n++) { scores[line + P_START + part * OCTETS + n] = vec4u(); }
-        total = before;
-        stalled_at = step;
-        done = NONE;
-        // This makes a branch of it, which suits a single step. Two want none between them, so that they overlap.
-        {{ "atomicMin(&resume, step);" if tile.steps == 1 }}
-    }
-}
-
-fn spill(outs: ptr<function, Outs>, g: u32) {
-    subgroup_barrier();
-    for (var d = 0u; d < GROUP_FRAGMENTS; d++) {
-        for (var i = 0u; i < DOWN; i++) {
-            subgroupMatrixStore<row_major>(&scores, own_rows + (i * FM * PITCH + d * OUT_VECTORS), outs[(g * GROUP_FRAGMENTS + d) * DOWN + i], PITCH);
+fn add_values(outs: ptr<function, Outs>, weights: ptr<function, Weights>, values: ptr<function, Values>, half: u32) {
+    for (var i = 0u; i < DOWN; i++) {
+        for (var d = 0u; d < HALF_FRAGMENTS; d++) {
+            let n = (half * HALF_FRAGMENTS + d) * DOWN + i;
+            for (var j = 0u; j < SLICES; j++) { outs[n] = subgroupMatrixMultiplyAccumulate(weights[j * DOWN + i], values[d * SLICES + j], outs[n]); }
         }
     }
-    subgroup_barrier();
 }
 
-fn rescale(outs: ptr<function, Outs>, factor: f32) {
-    let own = line + part * QUADS;
-    var kept: array<vec4u, QUADS>;
-    for (var n = 0u; n < QUADS; n++) { kept[n] = scores[own + n]; }
-    for (var g = 0u; g < OUT_GROUPS; g++) {
-        spill(outs, g);
-        for (var n = 0u; n < QUADS; n++) { scores[own + n] = times(scores[own + n], factor); }
-        subgroup_barrier();
-        for (var d = 0u; d < GROUP_FRAGMENTS; d++) {
-            for (var i = 0u; i < DOWN; i++) {
-                outs[(g * GROUP_FRAGMENTS + d) * DOWN + i] = subgroupMatrixLoad<Out, row_major>(&scores, own_rows + (i * FM * PITCH + d * OUT_VECTORS), PITCH);
-            }
-        }
-    }
-    subgroup_barrier();
-    for (var n = 0u; n < QUADS; n++) { scores[own + n] = kept[n]; }
+fn add_half(outs: ptr<function, Outs>, weights: ptr<function, Weights>, side: u32, half: u32) {
+    var values: Values;
+    load_values(&values, side, half);
+    add_values(outs, weights, &values, half);
 }
 
-{% if tile.sums == "f16" %}
-fn times(sums: vec4u, factor: f32) -> vec4u {
-    return vec4u(pack4(vec4f(bitcast<vec4<f16>>(sums.xy)) * factor), pack4(vec4f(bitcast<vec4<f16>>(sums.zw)) * factor));
-}
-fn put_sums(at: u32, vector: u32, sums: vec4u, factor: f32) {
-    put_channels(at, 2u * vector, vec4f(bitcast<vec4<f16>>(sums.xy)) * factor);
-    put_channels(at, 2u * vector + 1u, vec4f(bitcast<vec4<f16>>(sums.zw)) * factor);
-}
-{% else %}
-fn times(sums: vec4u, factor: f32) -> vec4u { return bitcast<vec4u>(bitcast<vec4f>(sums) * factor); }
-fn put_sums(at: u32, vector: u32, sums: vec4u, factor: f32) { put_channels(at, vector, bitcast<vec4f>(sums) * factor); }
-{% endif %}
-
-// Raises each row's reference to suit these scores and all before them. Returns the factor for what has been summed.
-fn raise_reference(x: array<vec4f, QUADS>) -> f32 {
-    var four = x[0];
-    for (var n = 0u; n < QUADS; n++) { four = max(four, x[n]); }
-    let level = max(scale * max(max(four.x, four.y), max(four.z, four.w)), top + log2(clamp(peak, 1e-20, 1e37) / f32(OWN)));
-    let raised = max(top, row_max(level) + MARGIN);
-    let shrink = exp2(top - raised);
-    top = raised;
-    total *= shrink;
-    peak = min(peak, 1e37) * shrink;
-    return shrink;
-}
+{% include "attention/row_results.wgsl" %}
 
 // Fills the pipeline for `step`, and raises the references to suit it.
 fn begin(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32) {
@@ -263,34 +178,55 @@ fn begin(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32) 
         let at = line + part * QUADS + n;
         scores[at] = select(scores[at], bitcast<vec4u>(vec4f(MASKED)), keys < vec4i(start));
     }
-    let shrink = raise_reference(read_scores(step));
-    if step > 0u { rescale(outs, shrink); }
+    let shrink = raise_reference(read_scores(read_scales(step)));
+    {{ "stored *= shrink;" if FLUSHES else "if step > 0u { rescale(outs, shrink); }" }}
 }
 
 // Adds the P.V of STEPS steps, leaves the next step's scores, and stages the other side.
-// Time any change to this or to the loop that calls it. In f16 they take every register, and on an H200 forms that mean
-// the same run at 245 TFLOP/s where this one has 300.
+// These orders are the quickest of some hundreds on an H200, where others that mean the same are up to a fifth slower.
+// So time any change to them, or to the loop that calls them.
 fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32, side: u32, may_stall: bool) {
     var s: array<Scores, STEPS>;
     var weights: array<Weights, STEPS>;
+    let own = side * STEPS;
+    let other = (1u - side) * STEPS;
+    let loads = t < LOADERS || THREADS == LOADERS;
     // The condition also keeps the driver from moving these loads down to their use.
     if t < LOADERS && step + STEPS < steps { for (var h = 0u; h < STEPS; h++) { ahead[h] = fetch(step + STEPS + h); } }
-{% for h in ["0u", "1u"][:tile.steps] %}
-    {{ "subgroup_barrier();" if not loop.first }}
-    let x{{ h }} = read_scores(step + {{ h }});
-    multiply_keys(&s[{{ h }}], queries, side * STEPS + {{ h }});
-    put_weights(x{{ h }}, step + {{ h }}, may_stall || {{ h }} > 0u);
+{% if tile.steps == 1 %}
+    multiply_keys(&s[0], queries, own);
+    put_weights(read_scores(read_scales(step)), step, may_stall);
     subgroup_barrier();
-    load_weights(&weights[{{ h }}]);
-  {% if tile.steps == 1 %}
-    add_values(outs, &weights[{{ h }}], side * STEPS + {{ h }});
-    put_scores(&s[{{ h }}]);
-  {% else %}
-    put_scores(&s[{{ h }}]);
-    add_values(outs, &weights[{{ h }}], side * STEPS + {{ h }});
-  {% endif %}
-{% endfor %}
-    for (var h = 0u; h < STEPS; h++) { stage(ahead[h], step + STEPS + h, (1u - side) * STEPS + h, t < LOADERS); }
+    load_weights(&weights[0]);
+    add_half(outs, &weights[0], own, 0u);
+    add_half(outs, &weights[0], own, 1u);
+    put_scores(&s[0]);
+{% else %}
+    var values: Values;
+    let scales = read_scales(step);
+    multiply_keys(&s[0], queries, own);
+    let x = read_scores(scales);
+    load_values(&values, own, 0u);
+    let next_scales = read_scales(step + 1u);
+    put_weights(x, step, may_stall);
+    subgroup_barrier();
+    load_weights(&weights[0]);
+    put_scores(&s[0]);
+    add_values(outs, &weights[0], &values, 0u);
+    add_half(outs, &weights[0], own, 1u);
+
+    subgroup_barrier();
+    put_weights(read_scores(next_scales), step + 1u, true);
+    multiply_keys(&s[1], queries, own + 1u);
+    subgroup_barrier();
+    load_weights(&weights[1]);
+    load_values(&values, own + 1u, 0u);
+    put_scores(&s[1]);
+    add_values(outs, &weights[1], &values, 0u);
+    add_half(outs, &weights[1], own + 1u, 1u);
+    stage(ahead[1], step + STEPS + 1u, other + 1u, loads);
+{% endif %}
+    stage(ahead[0], step + STEPS, other, loads);
     workgroupBarrier();
 }
 
@@ -322,7 +258,7 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
         while stalled == NONE && step < count {
             let stop = min(step + UNCHECKED, count);
             loop {
-{% if tile.lockstep and tile.steps == 1 %}
+{% if tile.lockstep %}
                 advance(&queries, &outs, step, 0u, step != resumed);
                 advance(&queries, &outs, step + STEPS, 1u, true);
                 step = min(step + 2u * STEPS, stop);
@@ -332,24 +268,12 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
 {% endif %}
                 if step == stop { break; }
             }
-            {{ "if done == NONE { atomicMin(&resume, stalled_at); }" if tile.steps > 1 }}
+            {{ "if wants_flush(step - resumed) { atomicMin(&resume, step); }" if FLUSHES }}
             stalled = workgroupUniformLoad(&resume);
         }
         done = select(max(done, step), stalled_at, done == NONE);
         step = min(step, stalled);
+        {{ "flush(&outs, group.z, query0, lane, value_scale, resumed == 0u);" if FLUSHES }}
     }
-
-    total = max(row_sum(total), 1e-30);
-    if part == 0u && query < p.queries { put_row_sum(slot(group.z, query, head), top + log2(total)); }
-    const WIDE = KEYS / 4u;
-    var factors: array<f32, QUADS>;
-    for (var n = 0u; n < QUADS; n++) { factors[n] = subgroupShuffle(value_scale / total, (n * LANES + lane) / WIDE); }
-    for (var g = 0u; g < OUT_GROUPS; g++) {
-        spill(&outs, g);
-        for (var n = 0u; n < QUADS; n++) {
-            let row = (n * LANES + lane) / WIDE;
-            let sums = scores[own_rows + row * PITCH + lane % WIDE];
-            if query0 + row < p.queries { put_sums(slot(group.z, query0 + row, head), g * WIDE + lane % WIDE, sums, factors[n]); }
-        }
-    }
+    {{ "put_results(&outs, group.z, query0, lane, value_scale);" if not FLUSHES }}
 }

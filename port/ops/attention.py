@@ -2,31 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from port.gpu import Device, Dispatch, DType, Tensor, Use
 from port.gpu.tensor import NUMPY
 from port.numerics import Float
-from port.ops.attention_tiles import MatrixAttentionTile, PortableAttentionTile, RowAttentionTile
+from port.ops.attention_plans import SHORTEST_SPLIT, Plan, Planner
+from port.ops.attention_tiles import (
+    MAX_HEAD_DIM,
+    AttentionTile,
+    MatrixAttentionTile,
+    PortableAttentionTile,
+    RowAttentionTile,
+)
 from port.ops.checks import check_floats
 from port.ops.quantize import Operand, Quantized, parts_of, rounding_team
-from port.ops.split import bindable_rows, ceil_div, part, pieces
-from port.ops.tiles import byte_word, half_word, matrix_tiles, rounds
+from port.ops.split import ceil_div, part
+from port.ops.tiles import byte_word, half_word, matrix_tiles
 from port.ops.tuning import pick
 
-AttentionTile = RowAttentionTile | MatrixAttentionTile | PortableAttentionTile
-MAX_HEAD_DIM = 128
-
 _FEW_KEYS = 512
-_BUSY_ROUNDS = 20  # workgroups for each compute unit, which keep a GPU evenly loaded until near the end
-_MOST_SPLITS = 8  # each has a result of its own until they are merged
-_ROW_SPLITS = 5  # the most that are tried; these fill 132 compute units evenly with the standard chunk
-_SHORTEST_SPLIT = 2048  # keys; below this, merging costs more than an even load gains
-# The keys that are summed in f16 before f32 takes over. That costs 0.3% of error, where 8-bit operands cost 1%. The
-# worst case found, 1.3%, is values with a large common offset behind a few sink keys; both grow with this length.
-_LONGEST_IN_F16 = 5504
-_START_KEYS = 96  # a workgroup's start, its end and the merging of its result take as long as this many keys
-_LOOPS_A_KEY = 32  # an upper bound, over the kernels' CPU tiles
 
 
 def attention(
@@ -54,12 +48,11 @@ def attention(
     problem.check()
     values, scales = parts_of(q)
     result = values.device.empty(values.shape, dtype or (scales or values).dtype)
-    plan = problem.plan(sums, tile, splits)
-    for rows in problem.pieces(plan, result.dtype):
+    for plan in problem.plans(sums, result.dtype, tile, splits):
         if plan.splits == 1:
-            problem.run(plan, rows, result[rows], None)
+            problem.run(plan, result[plan.rows], None)
         else:
-            _merge(*problem.run_splits(plan, rows, result.dtype), result[rows], problem.label)
+            _merge(*problem.run_splits(plan, result.dtype), result[plan.rows], problem.label)
     return result
 
 
@@ -70,20 +63,13 @@ def attend_and_round(q: Quantized, k: Quantized, v: Quantized, dtype: Float, out
     """
     problem = _Problem(q, k, v, None, None, 1)
     problem.check()
-    plan, team = problem.plan(dtype, None, None), rounding_team(problem.device, q.values[0].size)
-    for rows in problem.pieces(plan, dtype):
-        parts, row_sums = problem.run_splits(plan, rows, dtype)
-        tensors = {"parts": parts, "row_sums": row_sums, "y": out.values[rows], "scales": out.scales[rows]}
+    team = rounding_team(problem.device, q.values[0].size)
+    for plan in problem.plans(dtype, dtype, None, None):
+        parts, row_sums = problem.run_splits(plan, dtype)
+        tensors = {"parts": parts, "row_sums": row_sums, "y": out.values[plan.rows], "scales": out.scales[plan.rows]}
         grid, params = (ceil_div(parts.shape[1], team["ROWS"]),), {"rows": parts.shape[1], "splits": plan.splits}
         merge = Dispatch("attention/merge_rounded", grid, tensors, params, team, fixed=("splits",), label=problem.label)
         problem.device.submit(merge)
-
-
-@dataclass(frozen=True)
-class _Plan:
-    tile: AttentionTile
-    split: int  # the keys that one workgroup takes
-    splits: int
 
 
 class _Problem:
@@ -103,11 +89,6 @@ class _Problem:
         keys = "many" if len(self.k) > _FEW_KEYS else "few"
         return f"attention {'×'.join(map(str, self.q.shape))}, {keys} keys" + (", int8" if self.quantized else "")
 
-    @property
-    def pair_flops(self) -> float:
-        """Of one query and one key."""
-        return 4.0 * math.prod(self.q.shape[1:])
-
     def check(self) -> None:
         q, k, v, bias = self.q, self.k, self.v, self.bias
         if not self.quantized:
@@ -123,25 +104,10 @@ class _Problem:
         if self.scale is not None and not self.scale > 0:
             raise ValueError(f"attention: the scale must be positive, not {self.scale}.")
 
-    def plan(self, sums: Float, tile: AttentionTile | None, splits: int | None) -> _Plan:
+    def plans(self, sums: Float, dtype: DType, tile: AttentionTile | None, splits: int | None) -> list[Plan]:
         use = Use.of("attention", self.q, self.k, self.v, form=self.q.shape[2:])
         tile = tile or pick(self.device, self.label, self._candidates(sums), use)
-        loops = (self.device.limits.loop_iterations or math.inf) / _LOOPS_A_KEY
-        accurate = _LONGEST_IN_F16 if isinstance(tile, RowAttentionTile) and tile.sums == "f16" else math.inf
-        longest = max(1, int(min(bindable_rows(self.k), loops, accurate)) // tile.keys)
-
-        def cut(count: int) -> _Plan:
-            split = min(ceil_div(ceil_div(len(self.k), count), tile.keys), longest) * tile.keys
-            return _Plan(tile, split, ceil_div(len(self.k), split))
-
-        if splits or not isinstance(tile, RowAttentionTile):
-            return cut(splits or self._busy_splits(tile))
-        return min(map(cut, range(1, _ROW_SPLITS + 1)), key=self._duration)
-
-    def _duration(self, plan: _Plan) -> int:
-        """In keys, of the busiest compute unit."""
-        grid = ceil_div(len(self.q), plan.tile.queries) * self.q.shape[1] * plan.splits
-        return rounds(self.device, grid) * (plan.split + _START_KEYS)
+        return Planner(self.q, self.k, NUMPY[dtype].itemsize, tile).plans(splits)
 
     def _candidates(self, sums: Float) -> Sequence[AttentionTile]:
         device = self.device
@@ -158,48 +124,24 @@ class _Problem:
 
     def _row_tiles(self, sums: Float) -> list[RowAttentionTile]:
         offered, plain = matrix_tiles(self.device), self.bias is None and self.last_key_count == 1
-        in_f16 = offered.rows_f16 if plain and len(self.k) > _SHORTEST_SPLIT else ()
+        in_f16 = offered.rows_f16 if plain and len(self.k) > SHORTEST_SPLIT else ()
         tiles = [RowAttentionTile(*tile) for tile in (offered.rows_i8 if self.quantized else in_f16)]
         return [tile for tile in tiles if tile.sums in ("f32", sums)]
 
     def _fitting(self, tiles: Sequence[AttentionTile]) -> list[AttentionTile]:
         return [tile for tile in tiles if tile.fits(self.device, self.q.shape[2], self.quantized)]
 
-    def _busy_splits(self, tile: AttentionTile) -> int:
-        hardware = self.device.hardware
-        if hardware.is_cpu:
-            return 1
-        busy = hardware.family.busy_grid or _BUSY_ROUNDS * hardware.assumed_units
-        grid = ceil_div(len(self.q), tile.queries) * self.q.shape[1]
-        dispatches = math.ceil(self.pair_flops * len(self.q) * len(self.k) / self.device.limits.work)
-        wanted = min(ceil_div(busy, grid) * dispatches, _MOST_SPLITS)  # each needs a busy grid of its own
-        return max(1, min(wanted, len(self.k) // _SHORTEST_SPLIT))
-
-    def pieces(self, plan: _Plan, dtype: DType) -> list[slice]:
-        """The queries that are taken together."""
-        limits, heads = self.device.limits, self.q.shape[1]
-        affordable = max(plan.tile.queries, limits.work / (self.pair_flops * plan.split))
-        mergeable = limits.workgroups * min(1, 1024 / (heads * MAX_HEAD_DIM))
-        bindable = limits.binding_bytes // (self.q[0].size * NUMPY[dtype].itemsize * plan.splits)
-        most = min(bindable_rows(self.q), bindable, affordable, mergeable)
-        return list(pieces(len(self.q), most, plan.tile.queries))
-
-    def run_splits(self, plan: _Plan, rows: slice, dtype: DType) -> tuple[Tensor, Tensor]:
+    def run_splits(self, plan: Plan, dtype: DType) -> tuple[Tensor, Tensor]:
         """Each split's result, and the log2 of its softmax's denominator."""
-        # While a cache fills, the pool would keep a buffer for each count of splits.
-        grain = _ROW_SPLITS if isinstance(plan.tile, RowAttentionTile) else 1
-        room = ceil_div(plan.splits, grain) * grain
-        parts = self.device.empty((room, *self.q[rows].shape), dtype)[: plan.splits]
-        row_sums = self.device.empty((room, *parts.shape[1:3]), "f32")[: plan.splits]
-        self.run(plan, rows, parts, row_sums)
+        parts = self.device.empty((plan.room, *self.q[plan.rows].shape), dtype)[: plan.splits]
+        row_sums = self.device.empty((plan.room, *parts.shape[1:3]), "f32")[: plan.splits]
+        self.run(plan, parts, row_sums)
         return parts, row_sums
 
-    def run(self, plan: _Plan, rows: slice, out: Tensor, row_sums: Tensor | None) -> None:
-        count, (queries, heads, head_dim), all_keys = rows.stop - rows.start, self.q.shape, len(self.k)
-        most = min(bindable_rows(self.k), self.device.limits.work / (self.pair_flops * count))
-        step = plan.split * max(1, int(most) // plan.split)
-        for start in range(0, all_keys, step):
-            keys = slice(start, min(start + step, all_keys))
+    def run(self, plan: Plan, out: Tensor, row_sums: Tensor | None) -> None:
+        rows, (queries, heads, head_dim), all_keys = plan.rows, self.q.shape, len(self.k)
+        for keys in plan.dispatches:
+            count, start = rows.stop - rows.start, keys.start
             kernel, defines = self._kernel(plan.tile)
             dispatch = Dispatch(
                 kernel,
@@ -213,7 +155,7 @@ class _Problem:
                 | {"bias_start": rows.start * all_keys + start, "bias_head": queries * all_keys, "bias_row": all_keys},
                 {"D": head_dim, "tile": plan.tile, **defines},
                 fixed=("heads",),
-                flops=self.pair_flops * count * (keys.stop - start),
+                flops=4.0 * heads * head_dim * count * (keys.stop - start),
                 label=self.label,
             )
             self.device.submit(dispatch)

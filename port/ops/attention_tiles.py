@@ -7,7 +7,7 @@ from port.numerics import Float
 from port.ops.split import ceil_div
 from port.ops.tiles import IN_WORD, Constants, Word, within
 
-_HEAD = 128
+MAX_HEAD_DIM = 128
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class RowAttentionTile:
         on_bytes = quantized and matrix.byte_k
         threads, own = self.subgroups * matrix.lanes, self.keys * self.rows // matrix.lanes
         each, depth = (matrix.vector_bytes, matrix.byte_k or 0) if on_bytes else (8, matrix.k)
-        k_vectors, v_vectors, score_vectors = _HEAD // each, _HEAD // 8, self.keys // 4
+        k_vectors, v_vectors, score_vectors = MAX_HEAD_DIM // each, MAX_HEAD_DIM // 8, self.keys // 4
         loaders = min(1 << threads.bit_length() - 1, self.keys * v_vectors)
         out_vectors = matrix.n // (8 if self.sums == "f16" else 4)  # of one row of a fragment
         return {
@@ -105,21 +105,22 @@ class RowAttentionTile:
             "P_START": 0 if self.lockstep else score_vectors,
             "PITCH": (score_vectors if self.lockstep else score_vectors * 3 // 2) | 1,
             # Queries and results pass through `scores` too, in groups of fragments.
-            "DEPTHS": _HEAD // depth,
+            "DEPTHS": MAX_HEAD_DIM // depth,
             "DEPTH_VECTORS": depth // each,
             "Q_GROUPS": k_vectors // score_vectors,
             "GROUP_DEPTHS": score_vectors * each // depth,
-            "CHANNEL_FRAGMENTS": _HEAD // matrix.n,
+            "CHANNEL_FRAGMENTS": MAX_HEAD_DIM // matrix.n,
+            "HALF_FRAGMENTS": MAX_HEAD_DIM // matrix.n // 2,
             "OUT_VECTORS": out_vectors,
             "GROUP_FRAGMENTS": score_vectors // out_vectors,
-            "OUT_GROUPS": _HEAD // matrix.n * out_vectors // score_vectors,
+            "OUT_GROUPS": MAX_HEAD_DIM // matrix.n * out_vectors // score_vectors,
         }
 
     def fits(self, device: Device, head_dim: int, quantized: bool = False) -> bool:
         matrix = device.matrix
         if matrix is None or matrix.operand != "f16":
             return False
-        if head_dim != _HEAD or self.rows % matrix.m or matrix.lanes % self.rows:
+        if head_dim != MAX_HEAD_DIM or self.rows % matrix.m or matrix.lanes % self.rows:
             return False
         if self.sums == "f16" and not (quantized and device.hardware.sums_in_f16(matrix)):
             return False
@@ -183,3 +184,6 @@ class MatrixAttentionTile:
         staged = 2 * self.keys * (self.width(head_dim) // matrix.in_vector + 1)
         scores = self.queries * (self.keys // 4 + 2 + (self.keys // matrix.in_vector | 1))
         return fragments and lanes and within(device, threads, staged + scores + 1)
+
+
+AttentionTile = RowAttentionTile | MatrixAttentionTile | PortableAttentionTile

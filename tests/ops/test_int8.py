@@ -147,6 +147,17 @@ def test_sharp_attention_is_exact_for_its_rounded_operands(units, sums):
     assert error(got, attended(*map(values_of, operands))) < 1e-3
 
 
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_light_keys_behind_a_heavy_one_all_count(units, dtype):
+    """Together they hold 6% of the softmax, but each step's are too light to change a sum in f16."""
+    q, k, v = np.zeros((3, 1, 128)), 0.01 * normal(1, 2000, 1, 128), 1 + 0.1 * normal(2, 2000, 1, 128)
+    q[:, 0, 0], k[0, 0, 0] = 8, 15 * np.log(2) * 128**0.5 / 8
+    ones = units.upload(np.ones((1, 128), np.float32))
+    operands = [quantize(units.upload(x.astype(np.float16)), ones) for x in (q, k, v)]
+    got = attention(*operands, sums="f16", dtype=dtype, splits=1)
+    assert error(got, attended(*map(values_of, operands))) < 0.025
+
+
 @pytest.mark.parametrize("heads", [1, 3])
 def test_attention_that_rounds_its_result_gives_what_quantising_it_would(device, heads):
     q, k, v = (normal(seed, 21, heads, 128) for seed in range(3))
