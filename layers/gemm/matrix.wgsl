@@ -11,7 +11,7 @@
 //           ahead, so that the matrix units have work across each barrier. Grid: (tiles of n, tiles of m, batches).
 // Defines   tile; WHOLE, if p.k is whole steps, p.n a multiple of 4, and the result holds a tile; optionally BYTES, if
 //           the loaders give i8 and not f16; with WHOLE, optionally ADDS: `emit` then finds addend_at(row, col) in
-//           `addend`, of type Addend.
+//           `addend`, of type Addend; and PRELOADS: each invocation then calls preload(corner, its index) at the start.
 {% import "common/fragments.wgsl" as fragments with context %}
 {% set BYTES = BYTES is defined and BYTES %}
 {{ constants(tile.constants(matrix, BYTES), unroll=not cpu) }}
@@ -19,7 +19,7 @@ const WHOLE = {{ WHOLE | lower }};
 const BK = VECTORS * EACH;
 const PITCH = {{ fragments.spread("VECTORS") }} | 1u;  // odd, so that the eight rows of a fragment load miss each other's banks
 const LINES = THREADS / VECTORS;  // the rows that one round of loads takes
-const BAND = 8u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
+const BAND = 4u;  // workgroups run down a band of this many row tiles first, so that their operands stay in cache
 
 alias Element = {{ "i32" if BYTES else "f32" }};
 alias A = {{ "ByteLeft" if BYTES else "Left" }};
@@ -57,9 +57,12 @@ fn fetch_{{ name }}(row: u32, k0: u32) -> vec4u {
 }
 {% endfor %}
 
+{% macro fetch_lines(name, first, k0) %}
+for (var n = 0u; n < {{ name | upper }}_ROUNDS; n++) { if has_line(n, {{ "BM" if name == "a" else "BN" }}) { next_{{ name }}[n] = fetch_{{ name }}({{ first }} + own_line + n * LINES, {{ k0 }}); } }
+{%- endmacro %}
 fn fetch(corner: vec2u, k0: u32) {
-    for (var n = 0u; n < A_ROUNDS; n++) { if has_line(n, BM) { next_a[n] = fetch_a(corner.x + own_line + n * LINES, k0); } }
-    for (var n = 0u; n < B_ROUNDS; n++) { if has_line(n, BN) { next_b[n] = fetch_b(corner.y + own_line + n * LINES, k0); } }
+    {{ fetch_lines("b", "corner.y", "k0") }}
+    {{ fetch_lines("a", "corner.x", "k0") }}
 }
 
 fn stage() {
@@ -116,6 +119,7 @@ fn put_sums(corner: vec3u, i: u32, within: vec2u, four: vec4f) {
     var b: Rights;
 
     fetch(corner, 0u);
+    {{ "preload(corner, subgroup * LANES + lane);" if PRELOADS is defined and PRELOADS }}
     stage();
     fetch(corner, BK);
     workgroupBarrier();
@@ -130,9 +134,11 @@ fn put_sums(corner: vec3u, i: u32, within: vec2u, four: vec4f) {
         workgroupBarrier();
         stage();
         multiply_slice(&sums, &a, &b, SLICES - 2u);
+        // Written out, since with a call in this place an H200 takes up to half as long again.
+        {{ fetch_lines("a", "corner.x", "k0 + 2u * BK") }}
+        {{ fetch_lines("b", "corner.y", "k0 + 2u * BK") }}
         workgroupBarrier();
         load_slice(&a, &b, own, 0u);
-        fetch(corner, k0 + 2u * BK);
         multiply_slice(&sums, &a, &b, SLICES - 1u);
     }
     drain(&sums, subgroup, lane, vec3u(corner + own, 0u));

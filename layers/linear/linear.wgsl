@@ -8,7 +8,7 @@
 // Requires  Unless the tile's words are f32, x and weight both in f16 or both in i8.
 // Defines   tile; MATRIX; BYTES, if the product takes i8 as it is; LOAD, the elements of one load; ACTIVATION (a function
 //           of common/activations.wgsl, or none); WIDE_IN, if k is a multiple of LOAD; WIDE_OUT, if stride, first and n
-//           are multiples of 4.
+//           are multiples of 4; WHOLE and PRELOADS, as in gemm/matrix.wgsl.
 {% import "common/access.wgsl" as access with context %}
 {% if MATRIX %}
 {% include "common/matrix.wgsl" %}
@@ -29,12 +29,7 @@ fn load_{{ operand }}(row: u32, k: u32) -> Loaded {
   {% endif %}
 }
 {% endfor %}
-{% if type.x_scales %}
-var<storage, read> x_scales: array<f32>;
-{% endif %}
-{% for name in ["weight_scales", "bias", "gate"] if type[name] %}
-{{ access.input4(name, WIDE_OUT) }}
-{% endfor %}
+{% include "linear/factors.wgsl" %}
 {% set ADDS = WHOLE and type.residual %}
 {% if type.residual %}
 {{ access.input4("residual", WIDE_OUT, type.residual == "f16") }}
@@ -50,12 +45,13 @@ fn addend_at(row: u32, col: u32) -> Addend { return residual_vector((row * p.str
 fn emit(row: u32, col: u32, sum: vec4f) {
     let j = p.first + col;
     let n = p.n - col;
-    var value = p.scale * sum{{ " * (x_scales[row] * weight_scales4(j, n))" if type.x_scales }}{{ " + bias4(j, n)" if type.bias }};
+    let factors = factors_of(col);
+    var value = p.scale * sum{{ " * (scale_of(row) * factors.weight_scales)" if type.x_scales }}{{ " + factors.bias" if type.bias }};
 {% if ACTIVATION %}
     value = {{ ACTIVATION }}(value);
 {% endif %}
 {% if type.gate %}
-    value *= gate4(j, n);
+    value *= factors.gate;
 {% endif %}
 {% if type.residual %}
     value += {{ "vec4f(addend)" if ADDS else "residual4(row * p.stride + j, n)" }};

@@ -100,6 +100,13 @@ class MatrixTile:
         loads = self.k >= 2 * matrix.k and threads % self.k == 0
         return fragments and loads and within(device, threads, self.constants(matrix)["STAGED"])
 
+    def can_preload(self, device: Device, factors: int) -> bool:
+        """Whether it has the invocations and the memory for a float of each row, and so many of each column."""
+        assert device.matrix
+        sizes, vectors = self.constants(device.matrix), (self.m + factors * self.n) // 4
+        covers = sizes["THREADS"] >= max(self.m, self.n // 4)
+        return covers and within(device, sizes["THREADS"], sizes["STAGED"] + vectors)
+
 
 GemmTile = MatrixTile | PortableTile
 

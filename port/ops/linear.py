@@ -47,16 +47,18 @@ def linear(
     problem = f"linear {len(x)}×{k}→{n}" + (", int8" if x_scales else "")
     tile = tile or pick(device, problem, _candidates(x, weight, sums), Use.of("linear", x, weight))
     own_kernel = isinstance(tile, MatrixTile) and 2 * y.size * k > _OWN_KERNEL
+    factors = {"weight_scales": weight_scales, "bias": bias, "gate": gate}
+    given = tuple(name for name, factor in factors.items() if factor is not None)
     for rows, cols in _pieces(tile, x, weight, y, residual):
         height, width = rows.stop - rows.start, cols.stop - cols.start
         wide_out = n % 4 == cols.start % 4 == width % 4 == 0  # a small binding limit may cut anywhere
         dispatch = Dispatch(
             "linear/linear",
             (ceil_div(width, tile.n), ceil_div(height, tile.m)),
-            {"x": x[rows], "weight": weight[cols], "x_scales": part(x_scales, rows), "weight_scales": weight_scales}
-            | {"bias": bias, "gate": gate, "residual": part(residual, rows), "y": y[rows]},
+            {"x": x[rows], "weight": weight[cols], "x_scales": part(x_scales, rows), **factors}
+            | {"residual": part(residual, rows), "y": y[rows]},
             {"m": height, "n": width, "k": k, "first": cols.start, "stride": n, "scale": scale},
-            _defines(device, tile, x.dtype, (height, width, k), wide_out) | {"ACTIVATION": activation},
+            _defines(device, tile, x.dtype, (height, width, k), wide_out, given) | {"ACTIVATION": activation},
             fixed=("k",) if own_kernel else (),
             flops=2.0 * height * width * k,
             label=problem,
@@ -109,16 +111,28 @@ def _pieces(
 
 
 def _defines(
-    device: Device, tile: GemmTile, operands: DType, size: tuple[int, int, int], wide_out: bool
+    device: Device,
+    tile: GemmTile,
+    operands: DType,
+    size: tuple[int, int, int],
+    wide_out: bool,
+    factors: tuple[str, ...],
 ) -> dict[str, Hashable]:
     (m, n, k), matrix = size, device.matrix
     if isinstance(tile, MatrixTile) and matrix:
         on_bytes = operands == "i8" and matrix.byte_k is not None
         load = matrix.vector_bytes if on_bytes else 8
         whole = wide_out and m >= tile.m and n >= tile.n and k % (tile.k // 8 * load) == 0
+        preloads = whole and bool(factors) and tile.can_preload(device, len(factors))
     elif isinstance(tile, gemm.PortableTile) and tile.word in ("f32", operands):
-        on_bytes, load, whole = tile.word == "i8", 4 * IN_WORD[tile.word], False
+        on_bytes, load, whole, preloads = tile.word == "i8", 4 * IN_WORD[tile.word], False, False
     else:
         raise ValueError(f"linear: {tile} cannot multiply {operands} on this device.")
     kind = {"tile": tile, "MATRIX": isinstance(tile, MatrixTile), "BYTES": on_bytes, "LOAD": load}
-    return kind | {"WIDE_IN": k % load == 0, "WIDE_OUT": wide_out, "WHOLE": whole}
+    return kind | {
+        "WIDE_IN": k % load == 0,
+        "WIDE_OUT": wide_out,
+        "WHOLE": whole,
+        "FACTORS": factors,
+        "PRELOADS": preloads,
+    }
