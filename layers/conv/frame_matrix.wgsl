@@ -165,14 +165,14 @@ fn put_sums(first: vec3u, i: u32, within: vec2u, four: vec4f) {
         if SLICES == 2u { fetch(own_phase, col0); }
         for (var slice = 0u; slice < EARLY_SLICES; slice++) {
             load_slice(&a, &b, own, slice + 1u);
-            multiply_slice(&sums, &a, &b, slice);
             if slice == 0u { fetch(own_phase, col0); }
+            multiply_slice(&sums, &a, &b, slice);
         }
         load_slice(&a, &b, own, SLICES - 1u);
         workgroupBarrier();
         stage();
-        multiply_slice(&sums, &a, &b, SLICES - 2u);
         workgroupBarrier();
+        multiply_slice(&sums, &a, &b, SLICES - 2u);
         load_slice(&a, &b, own, 0u);
         multiply_slice(&sums, &a, &b, SLICES - 1u);
     }

@@ -6,8 +6,6 @@ from port.gpu import Device, MatrixShape, Tensor
 from port.ops.split import ceil_div
 from port.ops.tiles import Constants, drain_constants, least_drained, matrix_tiles, rounds, within
 
-_BUSY_ROWS = 16  # a tile with fewer waits for its weights, and is hardly quicker
-
 
 @dataclass(frozen=True)
 class ConvTile:
@@ -18,6 +16,11 @@ class ConvTile:
     k: int
     down: int
     across: int
+
+    @property
+    def cost(self) -> int:
+        """Of one step, fitted to timings: its products, and the staging of its patch and its weights."""
+        return (self.rows + 8) * (self.n + 32)
 
     def constants(self, matrix: MatrixShape, taps: int, stride: int) -> Constants:
         subgroups, across = self.down * self.across, self.n // self.across // matrix.n
@@ -52,16 +55,18 @@ class ConvTile:
 
 
 def candidates(device: Device, size: tuple[int, int], weight: Tensor, stride: int) -> list[ConvTile]:
-    """The tiles that waste the least on padding channels, in the table's order; of those alike, the quickest first."""
+    """The tiles that waste the least on padding channels, by the table's order of their steps; the quickest first."""
     phases, _, inputs, taps, _, n = weight.shape
     tiles = [ConvTile(*tile) for tile in matrix_tiles(device).conv]
     fitting = [tile for tile in tiles if tile.fits(device, taps, stride)]
-    kinds = [(tile.n, tile.k) for tile in fitting]
     strips = phases * ceil_div(size[1], device.matrix.m) if device.matrix else 0
 
-    def rank(tile: ConvTile) -> tuple[int, ...]:
-        padded = ceil_div(n, tile.n) * tile.n * ceil_div(inputs, tile.k) * tile.k
-        grid = strips * ceil_div(size[0], tile.rows) * ceil_div(n, tile.n)
-        return padded, kinds.index((tile.n, tile.k)), rounds(device, grid) * max(tile.rows, _BUSY_ROWS)
+    def kind(tile: ConvTile) -> tuple[int, int]:
+        return ceil_div(n, tile.n) * tile.n * ceil_div(inputs, tile.k) * tile.k, tile.k
 
+    def rank(tile: ConvTile) -> tuple[int, ...]:
+        grid = strips * ceil_div(size[0], tile.rows) * ceil_div(n, tile.n)
+        return kind(tile)[0], kinds.index(kind(tile)), rounds(device, grid) * tile.cost
+
+    kinds = list(map(kind, fitting))
     return sorted(fitting, key=rank)[:4]

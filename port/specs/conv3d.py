@@ -55,6 +55,7 @@ CONV3D = OpSpec(
         exact_case("exact-conv/finest", (3, 18, 35, 96), (96, 96, 3, 3, 3), stride=1),
         exact_case("exact-conv/deep", (3, 6, 18, 384), (96, 384, 3, 3, 3), stride=1),
         exact_case("exact-conv/down", (1, 18, 36, 96), (96, 96, 1, 3, 3), stride=2),
+        exact_case("exact-conv/time", (3, 13, 18, 128), (128, 128, 3, 1, 1), stride=1),
     ],
     benchmarks=[
         Benchmark.of(_case, "conv3d/96", (464, 832, 96, 96), (19, 17, 32, 96)),

@@ -102,7 +102,7 @@ def test_each_hot_problem_has_a_tile_on_each_path(portable_device, name):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("h200", [(192, 128, 64, 4, 2, False), (8, 32, 16, "f32", True, 1), (16, 96, 16, 4, 3)]),
+        ("h200", [(192, 128, 64, 4, 2, False), (8, 32, 16, "f32", True, 1), (18, 96, 16, 6, 2)]),
         ("rdna3", [(128, 128, 64, 2, 4, False), (4, 2, 16, 32, False), (12, 96, 16, 4, 2)]),
         ("xe2", [(128, 128, 32, 8, 4, True), (4, 4, 8, 64, True), (16, 32, 16, 16, 2)]),
         ("apple", [(64, 64, 16, 2, 2, False), (8, 1, 8, 16, True), (16, 48, 8, 4, 1)]),
