@@ -6,19 +6,19 @@ all arithmetic is in f32 or i32. A truth is the i32 0 or 1.
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from port.gpu import DType, Tensor
-from port.ops import lazy, norm
+from port.ops import elementwise, lazy, norm
 from port.ops.batched import batched_linear
 from port.ops.functions import FUNCTIONS, Kind
 from port.ops.layout import Shape
 from port.ops.lazy import Lazy
 from port.ops.sort import sorted_order
 
-Operand = Tensor | float
+Operand = Tensor | float | np.number | np.bool_
 Reduction = Literal["sum", "mean", "prod", "max", "min"]
 
 LOWEST_SCORE = -1e30  # that the softmax kernel takes
@@ -32,7 +32,17 @@ def apply(function: str, *operands: Operand, dtype: DType | None = None) -> Tens
     return _apply(function, {f"operands[{place}]": operand for place, operand in enumerate(operands)}, dtype)
 
 
-def where(condition: Tensor, a: Operand, b: Operand, *, dtype: DType | None = None) -> Tensor:
+def add(a: Operand, b: Operand, *, dtype: DType | None = None) -> Tensor:
+    """a + b. Without a `dtype`, the result is f16 if its tensors are, and otherwise f32."""
+    return _combined("add", "+", {"a": a, "b": b}, dtype)
+
+
+def multiply(a: Operand, b: Operand, *, dtype: DType | None = None) -> Tensor:
+    """a ⊙ b, with the types of `add`."""
+    return _combined("multiply", "*", {"a": a, "b": b}, dtype)
+
+
+def where(condition: Operand, a: Operand, b: Operand, *, dtype: DType | None = None) -> Tensor:
     return _apply("where", {"condition": condition, "a": a, "b": b}, dtype)
 
 
@@ -158,20 +168,30 @@ def _broadcast(op: str, shapes: dict[str, Shape]) -> Shape:
 
 
 def _apply(function: str, operands: dict[str, Operand], dtype: DType | None) -> Tensor:
-    arrays = {name: _array(function, name, x) for name, x in operands.items() if not isinstance(x, int | float)}
-    if not arrays:
-        raise TypeError(f"{function}: at least one operand must be a Tensor.")
+    tensors, numbers = _separated(function, operands)
+    arrays = {name: _array(function, name, x) for name, x in tensors.items()}
     _broadcast(function, {name: array.shape for name, array in arrays.items()})
     device = next(iter(arrays.values())).device
-    numbers = {
-        n: Lazy.full(device, (), x, "i32" if isinstance(x, int) else "f32")
-        for n, x in operands.items()
-        if not isinstance(x, Tensor)
-    }
-    result = lazy.apply(function, *((arrays | numbers)[name] for name in operands))
-    return _stored(
-        function, result, dtype or _type(result.kind, [x for x in operands.values() if isinstance(x, Tensor)])
-    )
+    for name, x in numbers.items():
+        arrays[name] = Lazy.full(device, (), x, "i32" if isinstance(x, int) and -(2**31) <= x < 2**31 else "f32")
+    result = lazy.apply(function, *(arrays[name] for name in operands))
+    return _stored(function, result, dtype or _type(result.kind, list(tensors.values())))
+
+
+def _combined(op: str, sign: str, operands: dict[str, Operand], dtype: DType | None) -> Tensor:
+    tensors, numbers = _separated(op, operands)
+    if not numbers:
+        return elementwise.combine(op, f"A {sign} B", tensors, dtype)
+    return elementwise.combine(op, f"A {sign} p.alpha", tensors, dtype, alpha=float(*numbers.values()))
+
+
+def _separated(op: str, operands: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, float]]:
+    """The tensors and the numbers, which may be NumPy's."""
+    plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in operands.items()}
+    numbers = {name: x for name, x in plain.items() if isinstance(x, int | float)}
+    if len(numbers) == len(operands):
+        raise TypeError(f"{op}: at least one operand must be a Tensor.")
+    return {name: x for name, x in plain.items() if name not in numbers}, numbers
 
 
 def _type(kind: Kind, tensors: Sequence[Tensor]) -> DType:

@@ -42,7 +42,7 @@ def read_foreign(path: Path, goldens: Dump, bin_dtype: str | None = None) -> For
         if golden.name in origins:
             raise InputError(f"{origins[golden.name]} and {file} both hold {golden.name}. Remove one of them.")
         origins[golden.name] = file
-        found.arrays[golden.name] = _read_raw(file, golden, dtype) if array is None else array
+        found.arrays[golden.name] = _read_raw(file, golden, dtype) if array is None else _as_numbers(array, file, name)
     return found
 
 
@@ -58,7 +58,7 @@ def _contents(path: Path) -> Iterator[tuple[Path, str, np.ndarray | None]]:
         if suffix == ".safetensors":
             yield from ((file, name, array) for name, array in read_tensors(file).items())
         elif suffix in (".npy", ".npz"):
-            yield from ((file, name, _as_numbers(array, file)) for name, array in _read_numpy(file).items())
+            yield from ((file, name, array) for name, array in _read_numpy(file).items())
         elif suffix == ".bin":
             yield file, unquote(file.stem), None
         elif file == path:
@@ -79,7 +79,7 @@ def _read_numpy(file: Path) -> dict[str, np.ndarray]:
         if isinstance(loaded, np.ndarray):
             return {unquote(file.stem): loaded}
         with loaded:
-            return {unquote(file.stem) if name == "arr_0" else name: np.asarray(loaded[name]) for name in loaded}
+            return {unquote(file.stem) if name == "arr_0" else name: _entry(loaded, name) for name in loaded}
     except Exception as error:  # NumPy parses the header as Python, and lets any of the parser's errors through
         raise InputError(
             f"{file} is truncated, or holds Python objects and not arrays of numbers. Write it again with "
@@ -87,14 +87,26 @@ def _read_numpy(file: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def _as_numbers(array: np.ndarray, file: Path) -> np.ndarray:
+def _entry(archive: Mapping[str, Any], name: str) -> np.ndarray:
+    """Python objects, such as a run's settings, are never unpickled. They matter only under a golden's name."""
+    try:
+        return np.asarray(archive[name])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        return np.empty(0, object)
+
+
+def _as_numbers(array: np.ndarray, file: Path, name: str) -> np.ndarray:
     """As in a dump, complex numbers gain a last axis of 2."""
     if array.dtype.kind == "c":
         return np.stack([array.real, array.imag], axis=-1)
+    if array.dtype in FLOATS.values():
+        return array
     if array.dtype.kind == "V" and array.dtype.itemsize == 2:  # how NumPy saves bf16
         return array.view(FLOATS["bf16"])
     if array.dtype.kind not in "fiub":
-        raise InputError(f"{file} holds {array.dtype}, not numbers. Write it as f32, f16 or bf16.")
+        raise InputError(f"{file} holds {array.dtype}, not numbers, as {name}. Write it as f32, f16 or bf16.")
     return array
 
 

@@ -54,7 +54,8 @@ class Layout:
             return _rearranged(order, places, golden)
         if isinstance(order, str):
             return np.moveaxis(places, 1, -1).ravel() if order == "channels_last" and places.ndim > 2 else None
-        return places.transpose(order).ravel() if sorted(order) == list(range(places.ndim)) else None
+        axes = [axis + places.ndim if axis < 0 else axis for axis in order]
+        return places.transpose(axes).ravel() if sorted(axes) == list(range(places.ndim)) else None
 
 
 def _rearranged(order: Callable[[np.ndarray], np.ndarray], places: np.ndarray, golden: Golden) -> np.ndarray:

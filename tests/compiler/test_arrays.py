@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import port
+from port.ops import arrays
 from port.ops.layout import Layout
 
 RNG = np.random.default_rng(0)
@@ -29,6 +30,20 @@ def test_they_match_numpy(portable_device):
         np.testing.assert_allclose(got.numpy(), expected, atol=1e-5)
 
 
+def test_a_number_may_stand_for_a_tensor(portable_device):
+    x = portable_device.upload(X)
+    pairs = [
+        (arrays.multiply(x, 2.0), X * 2),
+        (arrays.add(3, x), X + 3),
+        (arrays.add(x, x), X + X),
+        (arrays.multiply(np.float32(0.5), portable_device.upload(X.astype(np.float16))), X.astype(np.float16) / 2),
+        (port.apply("mul", x, 2**40), X * 2**40),
+        (port.where(np.False_, x, np.int64(1)), np.ones_like(X)),
+    ]
+    for got, expected in pairs:
+        np.testing.assert_array_equal(got.numpy(), expected, strict=True)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -37,6 +52,8 @@ def test_they_match_numpy(portable_device):
         (lambda x, y: port.apply("sub", x, Y), r"`operands\[1\]` is a ndarray"),
         (lambda x, y: port.apply("minus", x, x), "`function`"),
         (lambda x, y: port.concatenate([x, y]), r"`tensors\[1\]`"),
+        (lambda x, y: arrays.add(1, 2.0), "at least one operand"),
+        (lambda x, y: arrays.multiply(x, Y), "`b` is a ndarray"),
         (lambda x, y: port.take(x, y), "`indices`"),
         (lambda x, y: port.softmax(y, 2), "`axis`"),
         (lambda x, y: port.narrow(y, 0, 7, 2), "`start`"),

@@ -124,6 +124,14 @@ def test_numpys_archives_are_read(goldens, other, save):
     assert "Cannot tell what" in port("compare", goldens, other / "embed.pt", status=2)
 
 
+def test_an_archive_may_hold_more_than_arrays(goldens, other, tmp_path):
+    outputs = {output.name: output.array for output in open_dump(goldens).outputs}
+    np.savez(other / "all.npz", **outputs, settings={"steps": 4}, note="first try", seed=None)
+    assert report(tmp_path, "compare", goldens, other)["unexpected"] == ["settings", "note", "seed"]
+    np.savez(other / "all.npz", **outputs | {"embed@0.out": {"steps": 4}})
+    assert "not numbers, as embed@0.out" in port("compare", goldens, other, status=2)
+
+
 def test_comparing_nothing_fails(goldens, other, tmp_path):
     assert report(tmp_path, "compare", goldens, other, "--junit", tmp_path / "j.xml", status=1)["passed"] is False
     assert ElementTree.parse(tmp_path / "j.xml").getroot().get("errors") == "1"

@@ -28,7 +28,7 @@ def judged(folder, run, x, layout):
     return replay
 
 
-@pytest.mark.parametrize("layout", ["channels_last", (0, 2, 3, 1), lambda x: x[0].transpose(1, 2, 0)])
+@pytest.mark.parametrize("layout", ["channels_last", (0, 2, 3, 1), (0, -2, -1, 1), lambda x: x[0].transpose(1, 2, 0)])
 def test_channels_last(conv, layout):
     folder, run = conv
     assert judged(folder, run, LAST, layout).passed
@@ -42,7 +42,9 @@ def test_only_the_output_differs(conv):
     assert "`layout=`" in str(judged(folder, lambda x: run(x.transpose(1, 2, 0)), X[0], None))
 
 
-@pytest.mark.parametrize("layout", ["nhwc", (1, 2, 0), (0, 1, 1, 2), {"in.1": "channels_last"}, lambda x: 2 * x])
+@pytest.mark.parametrize(
+    "layout", ["nhwc", (1, 2, 0), (0, 1, 1, 2), (0, 1, 2, -5), {"in.1": "channels_last"}, lambda x: 2 * x]
+)
 def test_a_layout_that_does_not_fit_is_refused(conv, layout):
     with pytest.raises(InputError, match="The layout"):
         port.Replay(conv[0]).watch("(root)", abs, layout=layout)
