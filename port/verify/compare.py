@@ -47,7 +47,7 @@ def compare(
                 tolerance = golden.tolerance(coarsest(precision, got))
             else:
                 tolerance = _accumulated(dump, traits, golden, computed_in)
-            result = Result(golden, blame.maker(golden), "accumulated", tolerance, None)
+            result = Result(golden, blame.maker(golden), "accumulated", tolerance, None).capped(computed_in)
             flat = got.ndim == 1 and got.size == golden.array.size
             stage.judge(result, got.reshape(golden.array.shape) if flat else got, golden.array)
     if stage.failures:

@@ -228,7 +228,7 @@ class Replay:
 
     def _result(self, golden: Golden, mode: Mode) -> Result:
         tolerance = golden.tolerance(self._precision, mode if golden.call.parent else "accumulated")
-        return Result(golden, golden.call.module, mode, tolerance, None)
+        return Result(golden, golden.call.module, mode, tolerance, None).capped(self._precision)
 
 
 def _is_cut_from_first(golden: Golden) -> bool:

@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from port.verify.causes import Cause, Mismatch, explain
 from port.verify.coverage import Coverage
-from port.verify.dump import Golden
+from port.verify.dump import Golden, coarsest
 from port.verify.headroom import Headroom
 from port.verify.measure import Distance, distance, is_integer
-from port.verify.tolerances import Mode, Tolerance, suspicious_above
+from port.verify.tolerances import Mode, Tolerance, ceiling, suspicious_above
 
 Verdict = Literal["pass", "FAIL", "ERROR", "skipped"]
 
 _EXPLAINED_A_STAGE = 3
-_LOOSE = 0.05
 _SLOW_TO_EXPLAIN = 1 << 22
 
 
@@ -36,6 +35,16 @@ class Result:
     inherited: bool = False  # it fails, but was fed the results of another module that is at fault
     mismatch: Mismatch | None = field(default=None, repr=False)  # both arrays, kept for the failures explained
     last_frame: np.ndarray | None = field(default=None, repr=False)  # of a video that was compared
+    uncapped: Tolerance | None = None  # what its noise would have allowed, if that is above the ceiling
+
+    def capped(self, precision: str) -> "Result":
+        """With a tolerance that a wrong port cannot meet, however far rounding moves PyTorch's own result."""
+        array = self.golden.array
+        is_coarse = is_integer(array) or coarsest(self.golden.call.outermost.precision, array) != "f32"
+        most = ceiling(precision, "accumulated" if is_coarse else self.mode)
+        if self.tolerance.l2 <= most.l2:
+            return self
+        return replace(self, tolerance=self.tolerance.at_most(most), uncapped=self.tolerance)
 
     @property
     def passed(self) -> bool:
@@ -188,11 +197,9 @@ class Report:
         return sorted((r for r in self.results if r.passed and r.is_above_f16_noise), key=lambda result: result.rank)
 
     @property
-    def loosely_judged(self) -> list[Result]:
-        """What passes by itself under a limit that hides ordinary faults, as rounding moves PyTorch's own result."""
-        if self.about.get("precision") not in ("f16", "f32") or self.coverage.recorded_in != "f32":
-            return []
-        return [r for r in self.results if r.passed and r.mode == "isolated" and r.tolerance.l2 > _LOOSE]
+    def undecided(self) -> list[Result]:
+        """The failures that rounding could explain, as it moves PyTorch's own result as far."""
+        return [r for r in self.failures if r.uncapped and r.distance and r.distance.within(r.uncapped)]
 
     @property
     def first_failure(self) -> Result | None:

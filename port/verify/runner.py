@@ -55,6 +55,7 @@ def _run(session: Session, stage: AnyStage, outcome: StageResult) -> None:
         if tolerance != EXACT:
             tolerance = tolerance.at_least(session.quantization(check.golden, check.mode))
         result = Result(check.golden, module, check.mode, tolerance, None, label=check.label)
+        result = result.capped(session.target.run_precision)
         # A race shows as a second run that differs. Only the first failure is worth replaying the stage for.
         again = partial(_again, session, stage, place) if check.mode == "isolated" and not outcome.explained else None
         judge(outcome, result, check, again)

@@ -5,6 +5,7 @@ distance of each from the golden is that precision's noise: isolated, from the c
 the start of the pass. For int8, the model brings a twin of its reference that quantises as its port does.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -71,6 +72,14 @@ def earned(noise: tuple[float, float], precision: str, mode: str) -> Tolerance:
         wished = max(_MARGIN[precision] * l2, _FLOOR[precision])
         tolerance = min(wished, max(_NOMINAL[mode][precision], _LEAST_MARGIN * l2))
     return Tolerance(tolerance, max(_WORST_OVER_L2 * tolerance, _WORST_MARGIN * worst))
+
+
+def ceiling(precision: str, mode: str) -> Tolerance:
+    """No noise excuses more than this, since a port that is plainly wrong would pass as well.
+
+    Along a chain, and in fewer bits than f16's, a right port drifts further. Half the right values must still fail.
+    """
+    return from_l2(0.05) if mode == "isolated" and precision in ("f32", "f16") else Tolerance(0.4, math.inf)
 
 
 def for_video(noise: tuple[float, float], precision: str, rms: float) -> Tolerance:

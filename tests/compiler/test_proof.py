@@ -50,10 +50,22 @@ def test_what_is_not_rounding_earns_no_wide_limit(compiled, case, precision):
     assert max(result.tolerance.l2 for result in proof.report.results) <= nominal("f16", "accumulated").l2
 
 
-def test_a_limit_that_would_hide_a_fault_is_reported(compiled):
+@pytest.mark.parametrize("factor", [1, 0, -1, 2, 0.5, 1.1])
+def test_no_noise_lets_a_wrong_port_pass(compiled, factor):
+    """Rounding x to f16 moves this sine by more than half its size."""
+    model, x = nn.Sequential(Function(lambda x: (3000 * x).sin())), torch.linspace(0.1, 2, 99)
+    overrides = {"0": lambda self, x: port.apply("mul", port.apply("sin", port.apply("mul", x, 3000)), factor)}
+    proof = compiled(model, x, precision="f16", overrides=overrides).verify()
+    assert (proof.passed, proof.first_failure) == ((True, None) if factor == 1 else (False, "0"))
+    assert max(result.tolerance.l2 for result in proof.report.results) < 0.5
+
+
+def test_what_rounding_to_f16_ruins_is_left_for_f32_to_decide(compiled):
     torch.manual_seed(0)
-    model = Function(lambda x: (300 * x).sin())
-    assert "a fault of 5% would pass (1): (root)" in str(compiled(model, torch.randn(99), precision="f16").verify())
+    model, x = nn.Sequential(nn.Linear(32, 32), Function(lambda x: (1000 * x).sin())), torch.randn(4, 32)
+    proof = compiled(model, x, precision="f16").verify()
+    assert not proof.passed and "cannot be told from a fault (1): (root)\nRecord and run at f32" in str(proof)
+    assert compiled(model, x).verify().passed
 
 
 @pytest.mark.parametrize(
