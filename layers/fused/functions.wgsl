@@ -6,6 +6,22 @@ fn is_nan(v: vec4f) -> vec4<bool> { return (bitcast<vec4u>(v) & vec4u(0x7fffffff
 fn is_negative(v: vec4f) -> vec4<bool> { return bitcast<vec4i>(v) < vec4i(); }
 fn greater(a: vec4f, b: vec4f) -> vec4f { return select(select(max(a, b), a, is_nan(a)), b, is_nan(b)); }
 
+// To the nearest, and ties to even. By the bits, since a driver's own conversion may round towards zero.
+fn without_last_bits(v: vec4f, count: u32) -> vec4f {
+    let bits = bitcast<vec4u>(v);
+    let below = vec4u((1u << count) - 1u);
+    let nearest = (bits + below / 2u + ((bits >> vec4u(count)) & vec4u(1u))) & ~below;
+    return select(bitcast<vec4f>(nearest), v, is_nan(v));
+}
+
+// As a float with that many bits of fraction holds it, whose normal numbers reach from `least` to `most`.
+fn shortened(v: vec4f, fraction: u32, least: f32, most: f32) -> vec4f {
+    let spacing = least / f32(1u << fraction);
+    let near = select(without_last_bits(v, 23u - fraction), round(v / spacing) * spacing, abs(v) < vec4f(least));
+    let infinite = (bitcast<vec4u>(v) & vec4u(0x80000000u)) | vec4u(0x7f800000u);
+    return select(select(near, bitcast<vec4f>(infinite), abs(near) > vec4f(most)), v, is_nan(v));
+}
+
 fn expm1(v: vec4f) -> vec4f {
     let series = v + v * v * (0.5 + v * (1.0 / 6.0 + v * (1.0 / 24.0 + v * (1.0 / 120.0 + v * (1.0 / 720.0 + v / 5040.0)))));
     return select(exp(v) - 1.0, series, abs(v) < vec4f(0.35));

@@ -124,6 +124,10 @@ class Graph(_Plain):
     def results(self) -> list[int]:
         return [*(slot.node for slot in self.outputs), *(change.final for change in self.changes)]
 
+    def updated_arguments(self) -> list[str]:
+        changed = {change.input for change in self.changes}
+        return [name for name, slot in zip(self.arguments.names(), self.inputs, strict=True) if slot.node in changed]
+
 
 def calls_in(call: Call) -> list[Call]:
     return [call, *(inner for child in call.children for inner in calls_in(child))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from port.compiler import host
+from port.compiler.aliases import refuse_shared
 from port.compiler.evaluation import Evaluation, Machine
 from port.compiler.graph import Graph
 from port.errors import InputError, NonFiniteError
@@ -36,6 +37,7 @@ class Runner:
         self._inputs = {place: self._buffer(place) for place in dict.fromkeys(inputs)}
         self._outputs = [self._buffer(slot.node) for slot in graph.outputs]
         self._names = graph.arguments.names()
+        self._updated = graph.updated_arguments()
         self._well = self._device.upload(np.array([_ALL_IS_WELL], np.uint32))
         self._status = self._device.clone(self._well)
         self._recording: Recording | None = None
@@ -51,15 +53,16 @@ class Runner:
     def __call__(self, given: Sequence[Any], enter: Callable[[str], None] | None = None) -> list[Tensor]:
         """With `enter`, the op code runs again and tells it each module."""
         graph, device = self._graph, self._device
+        if self._updated:
+            refuse_shared(dict(zip(self._names, given, strict=True)), self._updated)
         with device.lock:
             for name, value, slot in zip(self._names, given, graph.inputs, strict=True):
                 host.feed(name, value, slot, graph.nodes[slot.node], self._inputs[slot.node])
             self._work(enter) if enter else self._run()
             results = [device.clone(buffer) if buffer.size else buffer for buffer in self._outputs]
             self._check()
-            changed = {change.input for change in graph.changes}
-            for value, slot in zip(given, graph.inputs, strict=True):
-                if slot.node in changed:
+            for name, value, slot in zip(self._names, given, graph.inputs, strict=True):
+                if name in self._updated:
                     host.write_back(value, slot, self._inputs[slot.node])
         return [host.Result.of(result, slot.dtype) for result, slot in zip(results, graph.outputs, strict=True)]
 
@@ -111,8 +114,15 @@ class Runner:
         if mark < len(nodes):
             shape = list(nodes[nodes[mark].inputs[0]].shape)
             raise InputError(f"{nodes[mark].module} was given an index out of range for {shape}. Check the inputs.")
-        if mark != _ALL_IS_WELL:
+        if mark != _ALL_IS_WELL and not self._only_passes_on_a_mask():
             name = self._graph.result.names("result")[mark - len(nodes)]
             is_f16 = self._machine.precision == "f16"
             advice = " If they are far larger than the example, compile with them or at f32." if is_f16 else ""
             raise NonFiniteError(f"The model's {name} holds NaN or infinity. Check the inputs.{advice}")
+
+    def _only_passes_on_a_mask(self) -> bool:
+        """A result that was finite on the example may hold minus infinity if an input does."""
+        inputs = (self._inputs[slot.node] for slot in self._graph.inputs)
+        results = (buffer for buffer, slot in zip(self._outputs, self._graph.outputs, strict=True) if slot.finite)
+        has_mask = any(np.isneginf(buffer.numpy()).any() for buffer in inputs if buffer.size)
+        return has_mask and all((buffer.numpy() < np.inf).all() for buffer in results if buffer.size)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from port.errors import InputError
+from port.errors import InputError, NonFiniteError
 from tests.compiler.helpers import Function, Net, assert_close, ids
 
 
@@ -142,6 +142,52 @@ def test_softmax_of_rows_that_are_all_masked(compiled):
     low, model = torch.finfo().min, Function(lambda x: x.softmax(-1).nan_to_num())
     x = torch.tensor([[low, low, low], [low, -torch.inf, low], [-torch.inf] * 3, [low, 1, 2]])
     assert_close(compiled(model, torch.ones(4, 3))(x), model(x))
+
+
+def test_a_result_may_hold_minus_infinity_if_an_input_does(compiled):
+    model, x = Function(lambda x, mask: (x + mask).log_softmax(-1)), torch.arange(9.0).reshape(3, 3)
+    program, mask = compiled(model, x, torch.zeros(3, 3)), torch.full((3, 3), -torch.inf)
+    assert_close(program(x, mask.triu(1)), model(x, mask.triu(1)))
+    with pytest.raises(NonFiniteError):
+        program(x, mask)
+
+
+@pytest.mark.parametrize("axes", [(1, 2, 0), (0, 1, 2)])
+def test_an_example_that_is_not_contiguous_may_be_viewed(compiled, axes):
+    x = torch.arange(24.0).reshape(2, 3, 4).permute(2, 0, 1)
+    program, expected = compiled(Function(lambda x: x.permute(axes).view(-1) * 2), x), x.permute(axes).flatten() * -2
+    for given in (-x, -x.contiguous()):
+        assert_close(program(given), expected)
+    assert program.verify().passed
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e5m2, torch.float8_e4m3fn], ids=str)
+def test_a_cast_to_a_short_float_rounds_as_pytorchs(compiled, dtype):
+    ties = 1 + torch.finfo(dtype).eps * torch.tensor([0.5, 1.5])
+    ends = torch.tensor([0, 65519, 65520, 3.4e38, torch.inf, torch.nan])
+    x = torch.cat([torch.logspace(-9, 6, 300), ties, torch.finfo(dtype).tiny * (ties - 1), ends])
+    x, model = torch.cat([x, -x]), Function(lambda x: x.to(dtype).float())
+    np.testing.assert_array_equal(compiled(model, x)(x).numpy(), model(x))
+
+
+def test_so_does_all_else_that_gives_a_short_float(compiled):
+    def forward(x):
+        cache = torch.zeros(2, 8, dtype=torch.bfloat16)
+        cache[0], cache[1] = x, x.long()
+        return (cache + 300).float() + x.half().mul_(3)
+
+    x = torch.linspace(-999, 999, 8)
+    program = compiled(Function(forward), x)
+    np.testing.assert_array_equal(program(x).numpy(), forward(x))
+    assert program.verify().passed
+
+
+def test_a_model_in_bf16_takes_no_more_dispatches_for_its_casts(compiled):
+    def dispatches(dtype):
+        model = nn.Sequential(nn.Linear(16, 16), Function(lambda x: x.float().softmax(-1).to(dtype)), nn.Linear(16, 16))
+        return [each.kernel for each in compiled(model.to(dtype), torch.ones(2, 16, dtype=dtype)).profile().dispatches]
+
+    assert dispatches(torch.bfloat16) == dispatches(torch.float32)
 
 
 def test_a_model_under_torch_compile_is_run_as_written(compiled):

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,13 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from port.compiler.aliases import refuse_shared
+from port.compiler.capture.attributes import are_only_overwritten, changed, snapshot
 from port.compiler.capture.calls import Calls, is_tensor
 from port.compiler.capture.leaks import VARIATIONS, Variation, agree, with_leaks_refused
 from port.compiler.capture.memory import host_array, kind_of, saturated
 from port.compiler.capture.rules import RULES
 from port.compiler.capture.rules.reductions import topk
 from port.compiler.capture.state import State, States, putting_back, tensor_attributes, was_replaced
-from port.compiler.capture.tracer import Tracer
+from port.compiler.capture.tracer import Tracer, tensors_in
 from port.compiler.graph import Change, Graph, HostType, Slot, base_of, needed
 from port.compiler.host import device_array
 from port.compiler.overrides import refuse_unsupported
@@ -31,6 +34,8 @@ from port.reference.arithmetic import tf32
 from port.reference.recorder import restoring
 from port.verify.dump import ROOT
 from port.verify.recording import record
+
+_NAMES_SHOWN = 4
 
 logger = logging.getLogger(__name__)
 
@@ -51,21 +56,22 @@ class Source:
     def __init__(self, model: nn.Module, args: Any, kwargs: Mapping[str, Any]) -> None:
         _check_model(model)
         self._model = model
-        self._example = _copied((tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs)))
+        self._given = (tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs))
+        self._example = _copied(self._given)
         self._states = States()
         self.modules = [path or ROOT for path, _ in model.named_modules()]
 
     def capture(self, overridden: Container[str]) -> Compiled:
         """Only a run shows which of the model's tensors are state, so a model that has any is run again."""
-        compiled, states, reshapes_arguments = self._trace(overridden)
+        compiled, states, reshapes_arguments = self._first_trace(overridden)
+        self._refuse_shared(compiled.graph, states)
         if reshapes_arguments:
             logger.warning(
                 "The model grows an argument, or changes a plain value in one. A program changes only the values of "
                 "tensors, so take the rest from its result."
             )
         self._states = States(states)
-        if all(node.op != "unsupported" for node in compiled.graph.nodes):  # random numbers would never repeat
-            self._check_repeatable()
+        self._check_repeatable(may_be_random=any(node.op == "unsupported" for node in compiled.graph.nodes))
         if states:
             compiled = self._trace(overridden).compiled
         for vary in VARIATIONS:
@@ -88,7 +94,28 @@ class Source:
                 return
 
     def _arguments(self, vary: Variation = _unchanged) -> Any:
-        return _copied(replaced(self._example, is_tensor, vary))
+        return replaced(self._example, is_tensor, lambda x: torch.empty_like(x).copy_(vary(x)))
+
+    def _first_trace(self, overridden: Container[str]) -> _Traced:
+        """The example keeps its order in memory, on which `view` depends, unless the model needs it contiguous."""
+        try:
+            return self._trace(overridden)
+        except RuntimeError:
+            if all(x.is_contiguous() for x in Tree.of(self._example, is_tensor).tensors(self._example)):
+                raise
+        self._example = replaced(self._example, is_tensor, Tensor.contiguous)
+        return self._trace(overridden)
+
+    def _refuse_shared(self, graph: Graph, states: Sequence[State]) -> None:
+        """An argument may also be one of the model's own tensors."""
+        named = _by_name(_positional(self._model), *self._given)
+        arguments = dict(zip(graph.arguments.names(), graph.arguments.tensors(named), strict=True))
+        attributes = [*self._model.named_parameters(), *((a.path, a.tensor) for a in tensor_attributes(self._model))]
+        own = {f"self.{path}": tensor for path, tensor in attributes if tensor.layout == torch.strided}
+        refuse_shared(arguments | own, graph.updated_arguments())
+        for whole in (state.tensor for state in states if not state.table):
+            name = next((name for name, x in own.items() if x.untyped_storage() is whole.untyped_storage()), "self")
+            refuse_shared(arguments | {name: whole}, [name])
 
     def _results(self, vary: Variation = _unchanged) -> list[Array]:
         args, kwargs = self._arguments(vary)
@@ -96,26 +123,33 @@ class Source:
             output = self._model(*args, **kwargs)
             return [host_array(tensor) for tensor in Tree.of(output, is_tensor).tensors(output)]
 
-    def _check_repeatable(self) -> None:
+    def _check_repeatable(self, may_be_random: bool) -> None:
         """What a model remembers besides `_states`, such as a counter, would be compiled in as a constant."""
         with _inference(self._model):
-            first = self._results()
+            first, before = self._results(), snapshot(self._model)
+
+        def repeats() -> bool:
+            return _all_agree(first, self._results()) or may_be_random
+
         with _inference(self._model):
             for vary in (*VARIATIONS, _unchanged):  # the example itself is a fixed point of an average over calls
                 with suppress(Exception):
                     self._results(vary)
                     break
-            second = self._results()
-        if not _all_agree(first, second):
-            raise UnsupportedError(
-                "The example gives another result in a second call of the model, which it would not in a program. It "
-                "keeps state in Python, such as a counter, a list or an attribute that starts as None, or draws random "
-                "numbers there. Pass those as arguments, or keep the state in a buffer of a fixed shape."
-            )
+            is_repeated, carried = repeats(), changed(before, snapshot(self._model))
+            if is_repeated and (not carried or are_only_overwritten(self._model, carried, repeats)):
+                return
+        names = ", ".join(f"`{attribute.name}`" for attribute in carried[:_NAMES_SHOWN])
+        raise UnsupportedError(
+            f"The model keeps {names or 'state or draws random numbers'} in Python, so a second call or a later one "
+            "can give another result, which it would not in a program. Pass such values as arguments, or keep them in "
+            "buffers of fixed shapes."
+        )
 
     def _trace(self, overridden: Container[str], vary: Variation = _unchanged) -> _Traced:
         model, (args, kwargs) = self._model, self._arguments(vary)
-        tracer = Tracer(RULES, {**dict(model.named_buffers()), **dict(model.named_parameters())})
+        named = {**dict(model.named_buffers()), **dict(model.named_parameters())}
+        tracer = Tracer(RULES, named, _main_type(list(model.parameters()) or tensors_in((args, kwargs))))
         with _inference(model), self._states.rewound(vary), putting_back(tracer.overwritten):
             calls, trace = Calls(tracer, overridden), _Trace(tracer, _positional(model), args, kwargs, self._states.all)
             attributes = tensor_attributes(model)
@@ -132,8 +166,7 @@ class _Trace:
 
     def __init__(self, tracer: Tracer, positional: list[str], args: Any, kwargs: Any, states: Sequence[State]) -> None:
         self._tracer, self._positional, self._states = tracer, positional, states
-        names = [*positional, *map(str, range(len(positional), len(args)))]
-        named = dict(zip(names, args, strict=False)) | kwargs
+        named = _by_name(positional, args, kwargs)
         self._named, self._arguments = named, Tree.of(named, is_tensor)
         self._given: list[Tensor] = list(self._arguments.tensors(named))
         self._example = [_example_array(*pair) for pair in zip(self._arguments.names(), self._given, strict=True)]
@@ -177,7 +210,10 @@ class _Trace:
         """Each input that changes, its final node, and the name of its first value if it is state."""
         changes: list[tuple[int, int, str | None]] = []
         for node, tensor in zip(self._inputs, self.arguments_afterwards() or self._given, strict=True):
-            if tensor.numel() and (final := self._tracer.read(tensor)) != node:
+            is_written = any(
+                tensor.untyped_storage() is whole.untyped_storage() for whole, _ in self._tracer.overwritten
+            )
+            if tensor.numel() and ((final := self._tracer.read(tensor)) != node or is_written):
                 changes.append((node, final, None))
         for node, name, (tensor, table, key, _) in zip(self._state_inputs, self._initial, self._states, strict=True):
             changes.append((node, self._tracer.read(table[key] if table else tensor), name))
@@ -203,10 +239,18 @@ def _check_model(model: nn.Module) -> None:
             raise InputError(f"{name} has no values yet. Load the model's weights first, or call a lazy model once.")
 
 
+def _main_type(tensors: Sequence[Tensor]) -> torch.dtype:
+    """The type of most of their floats."""
+    sizes = Counter({torch.float32: 0})
+    for tensor in filter(Tensor.is_floating_point, tensors):
+        sizes[tensor.dtype] += tensor.numel() * (tensor.dtype.itemsize > 1)
+    return sizes.most_common(1)[0][0]
+
+
 def _copied(example: Any) -> Any:
     def copy(value: Tensor | Array) -> Tensor:
-        tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
-        return tensor.resolve_conj().clone(memory_format=torch.contiguous_format)
+        tensor = value.detach() if isinstance(value, Tensor) else torch.tensor(value.copy())
+        return tensor.resolve_conj().clone()
 
     return replaced(example, lambda value: isinstance(value, Tensor | np.ndarray), copy)
 
@@ -218,6 +262,11 @@ def _all_agree(first: Sequence[Array], second: Sequence[Array]) -> bool:
 def _positional(model: nn.Module) -> list[str]:
     parameters = inspect.signature(model.forward).parameters.values()
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _by_name(positional: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = [*positional, *map(str, range(len(positional), len(args)))]
+    return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
 def _example_array(name: str, tensor: Tensor) -> Array:

@@ -37,6 +37,12 @@ _TO_PYTHON = "takes a tensor's values to Python, as `if` and `.item()` do"
 _BASIC_INDEX = (int, slice, type(None), type(...))
 _DEEPEST = 8  # a decomposition may use its own op, once for each axis. One that goes on only leads back to it.
 _WRAPPING = {torch.uint8: (0, 8), torch.int8: (128, 8), torch.int16: (32768, 16)}  # the offset and the bits
+_ROUNDING = {
+    torch.float16: "round_f16",
+    torch.bfloat16: "round_bf16",
+    torch.float8_e5m2: "round_e5m2",
+    torch.float8_e4m3fn: "round_e4m3",
+}
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -46,13 +52,14 @@ def tensors_in(value: Any) -> list[Tensor]:
 class Tracer(TorchDispatchMode):
     supports_higher_order_operators = True  # so that they arrive here, to be refused by name
 
-    def __init__(self, rules: Mapping[str, Rule], named: Mapping[str, Tensor]) -> None:
+    def __init__(self, rules: Mapping[str, Rule], named: Mapping[str, Tensor], main_type: torch.dtype) -> None:
+        """`main_type` is that of the model's weights. The program's precision takes its place."""
         super().__init__()
         self.builder = Builder()
         self.memory = Memory(self.builder, named)
         self.escapes: list[int] = []  # unsupported nodes for values that left for Python
         self.overwritten: list[tuple[Tensor, Tensor]] = []  # storages older than the trace, and what they held
-        self._rules = rules
+        self._rules, self._main_type = rules, main_type
         self._own: Any = WeakIdKeyDictionary()
         self._picked: Any = WeakIdKeyDictionary()  # storages that PyTorch would share, and `pick` has copied
         self._lowering: list[Any] = []  # the ops whose rules are running, outermost first
@@ -158,7 +165,16 @@ class Tracer(TorchDispatchMode):
             return
         node = self.read(own if kind_of(own) == kind_of(tensor) else own.to(tensor.dtype))
         with paused():
-            self.memory.write(tensor, self._wrapped(node, tensor))
+            self.memory.write(tensor, self._rounded(self._wrapped(node, tensor), tensor))
+
+    def _rounded(self, node: int, like: Tensor) -> int:
+        """Short floats are held in f32. As in PyTorch, an op's result is rounded, and not the steps towards it."""
+        is_short = like.is_floating_point() and like.dtype.itemsize < 4
+        if not is_short or like.dtype == self._main_type or len(self._lowering) > 1:
+            return node
+        if like.dtype not in _ROUNDING:
+            return self.builder.unsupported(f"rounding to {like.dtype}", [node], shape_of(like), "f32")
+        return self.builder.add("apply", [node], shape_of(like), "f32", name=_ROUNDING[like.dtype])
 
     def _wrapped(self, node: int, like: Tensor) -> int:
         """Short integers are held in 32 bits, and must overflow as they would in their own. Long ones must fit."""

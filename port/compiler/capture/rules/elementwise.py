@@ -105,7 +105,7 @@ def rounded(tracer: Tracer, result: Tensor, x: Tensor, decimals: int = 0) -> Any
 
 @rule("_to_copy")
 def convert(tracer: Tracer, result: Tensor, x: Tensor, **_: Any) -> Any:
-    """All floats are f32, so a cast between them does nothing."""
+    """All floats are held in f32. The tracer rounds a result of a shorter type."""
     if result.dtype == torch.bool:
         return x if x.dtype == torch.bool else x != 0
     if result.is_complex() != x.is_complex():
