@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from port.models.lingbot.inputs.lens import read_lens
     from port.models.lingbot.world import Chunk, Live, Rollout, World
     from port.ops.arrays import (
+        add,
         apply,
         argsort,
         broadcast_to,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         concatenate,
         cumsum,
         matmul,
+        multiply,
         narrow,
         reduce,
         softmax,
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     )
     from port.ops.attention import attention
     from port.ops.conv2d import Filter, Geometry, conv2d
-    from port.ops.elementwise import add, multiply, permute
+    from port.ops.elementwise import permute
     from port.ops.linear import linear
     from port.ops.norm import layer_norm, rms_norm
     from port.verify.recording import record
@@ -89,6 +91,7 @@ _EXPORTS = {
     "models.lingbot.inputs.camera": ("CameraPath", "read_camera"),
     "models.lingbot.inputs.lens": ("read_lens",),
     "ops.arrays": (
+        "add",
         "apply",
         "argsort",
         "broadcast_to",
@@ -96,6 +99,7 @@ _EXPORTS = {
         "concatenate",
         "cumsum",
         "matmul",
+        "multiply",
         "narrow",
         "reduce",
         "softmax",
@@ -105,7 +109,7 @@ _EXPORTS = {
     "ops.conv2d": ("Filter", "Geometry", "conv2d"),
     "io.recipes": ("read_recipe",),
     "ops.attention": ("attention",),
-    "ops.elementwise": ("add", "multiply", "permute"),
+    "ops.elementwise": ("permute",),
     "ops.linear": ("linear",),
     "ops.norm": ("layer_norm", "rms_norm"),
     "verify.recording": ("record",),
