@@ -23,7 +23,7 @@ struct Eight { bytes: vec2u, scale: f32 }
 fn load_key(at: u32) -> Eight { return Eight(k[at], k_scales[at / V_VECTORS]); }
 fn load_value(at: u32) -> Eight { return Eight(v[at], v_scales[at / V_VECTORS]); }
 fn query_scale(query: u32) -> f32 { return q_scales[query * p.heads + head]; }
-fn own_scales(step: u32, n: u32) -> vec4f { return key_scales[step % 8u * (KEYS / 4u) + part * QUADS + n]; }
+fn own_scores(step: u32, n: u32) -> vec4f { return raw_scores(n) * key_scales[step % 8u * (KEYS / 4u) + part * QUADS + n]; }
 
 fn stage_key(at: u32, piece: u32, job: Eight, step: u32, key: u32) {
   {% if BYTES and matrix.vector_bytes == 16 %}
@@ -66,7 +66,7 @@ alias Eight = vec4u;
 fn load_key(at: u32) -> Eight { return k[at]; }
 fn load_value(at: u32) -> Eight { return v[at]; }
 fn query_scale(query: u32) -> f32 { return 1.0; }
-fn own_scales(step: u32, n: u32) -> vec4f { return vec4f(1.0); }
+fn own_scores(step: u32, n: u32) -> vec4f { return raw_scores(n); }
 fn stage_key(at: u32, piece: u32, job: Eight, step: u32, key: u32) { staged[at + piece] = job; }
 fn as_halves(job: Eight) -> vec4u { return job; }
 fn in_order(channels: vec4f) -> vec4f { return channels; }

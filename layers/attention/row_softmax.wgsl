@@ -20,47 +20,53 @@ fn row_sum(value: f32) -> f32 {
     return whole;
 }
 
-alias Keys = array<vec4f, QUADS>;  // a value for each of the lane's keys in a step
-
-fn read_scales(step: u32) -> Keys {
-    var scales: Keys;
-    for (var n = 0u; n < QUADS; n++) { scales[n] = own_scales(step, n); }
-    return scales;
-}
-
-fn read_scores(scales: Keys) -> Keys {
-    var x: Keys;
-    for (var n = 0u; n < QUADS; n++) { x[n] = raw_scores(n) * scales[n]; }
+fn read_scores(step: u32) -> array<vec4f, QUADS> {
+    var x: array<vec4f, QUADS>;
+    for (var n = 0u; n < QUADS; n++) { x[n] = own_scores(step, n); }
     return x;
 }
 
+{% if tile.sums == "f16" and tile.lockstep %}
+// P is summed as it is stored, in half the instructions. Only a device that keeps f16's subnormals may do so.
+alias Partial = vec4<f16>;
+fn eight_summed(low: vec4f, high: vec4f, packed: vec4u) -> Partial { return bitcast<Partial>(packed.xy) + bitcast<Partial>(packed.zw); }
+fn summed(four: Partial) -> f32 { let two = four.xy + four.zw; return min(f32(two.x + two.y), 65504.0); }
+{% else %}
+alias Partial = vec4f;
+fn eight_summed(low: vec4f, high: vec4f, packed: vec4u) -> Partial { return low + high; }
+fn summed(four: Partial) -> f32 { return (four.x + four.y) + (four.z + four.w); }
+{% endif %}
+
 // A lane adds each step once: it stalls at one whose P is too large, and gives zeros until that step comes again.
-fn put_weights(x: Keys, step: u32, may_stall: bool) {
+fn put_weights(x: array<vec4f, QUADS>, step: u32, may_stall: bool) {
     let shift = select(MASKED, -top, step >= done && step < steps);
     var packed: array<vec4u, OCTETS>;
-    var sums = vec4f();
+    var sums = Partial();
     for (var n = 0u; n < OCTETS; n++) {
         let low = exp2(fma(x[2u * n], vec4f(scale), vec4f(shift)));
         let high = exp2(fma(x[2u * n + 1u], vec4f(scale), vec4f(shift)));
         packed[n] = vec4u(pack4(low), pack4(high));
-        sums = select(sums + (low + high), low + high, n == 0u);
+        let eight = eight_summed(low, high, packed[n]);
+        sums = select(sums + eight, eight, n == 0u);
     }
-    let added = (sums.x + sums.y) + (sums.z + sums.w);
+    let added = summed(sums);
     let stalls = ({{ "total + added" if tile.sums == "f16" else "added" }} > HEADROOM) & may_stall & (step >= done);
     peak = max(peak, added);
     for (var n = 0u; n < OCTETS; n++) { scores[line + P_START + part * OCTETS + n] = packed[n]; }
+    let before = total;
+    total += added;
     if stalls {
         for (var n = 0u; n < OCTETS; n++) { scores[line + P_START + part * OCTETS + n] = vec4u(); }
+        total = before;
         stalled_at = step;
         done = NONE;
-        atomicMin(&resume, step);
-    } else {
-        total += added;
+        // This makes a branch of it, which suits a single step. Two want none between them, so that they overlap.
+        {{ "atomicMin(&resume, step);" if tile.steps == 1 }}
     }
 }
 
 // Raises each row's reference to suit these scores and all before them. Returns the factor for what has been summed.
-fn raise_reference(x: Keys) -> f32 {
+fn raise_reference(x: array<vec4f, QUADS>) -> f32 {
     var four = x[0];
     for (var n = 0u; n < QUADS; n++) { four = max(four, x[n]); }
     let level = max(scale * max(max(four.x, four.y), max(four.z, four.w)), top + log2(clamp(peak, 1e-20, 1e37) / f32(OWN)));

@@ -178,7 +178,7 @@ fn begin(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32) 
         let at = line + part * QUADS + n;
         scores[at] = select(scores[at], bitcast<vec4u>(vec4f(MASKED)), keys < vec4i(start));
     }
-    let shrink = raise_reference(read_scores(read_scales(step)));
+    let shrink = raise_reference(read_scores(step));
     {{ "stored *= shrink;" if FLUSHES else "if step > 0u { rescale(outs, shrink); }" }}
 }
 
@@ -195,7 +195,7 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
     if t < LOADERS && step + STEPS < steps { for (var h = 0u; h < STEPS; h++) { ahead[h] = fetch(step + STEPS + h); } }
 {% if tile.steps == 1 %}
     multiply_keys(&s[0], queries, own);
-    put_weights(read_scores(read_scales(step)), step, may_stall);
+    put_weights(read_scores(step), step, may_stall);
     subgroup_barrier();
     load_weights(&weights[0]);
     add_half(outs, &weights[0], own, 0u);
@@ -203,11 +203,9 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
     put_scores(&s[0]);
 {% else %}
     var values: Values;
-    let scales = read_scales(step);
+    let x = read_scores(step);
     multiply_keys(&s[0], queries, own);
-    let x = read_scores(scales);
     load_values(&values, own, 0u);
-    let next_scales = read_scales(step + 1u);
     put_weights(x, step, may_stall);
     subgroup_barrier();
     load_weights(&weights[0]);
@@ -216,13 +214,12 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
     add_half(outs, &weights[0], own, 1u);
 
     subgroup_barrier();
-    put_weights(read_scores(next_scales), step + 1u, true);
+    put_weights(read_scores(step + 1u), step + 1u, true);
     multiply_keys(&s[1], queries, own + 1u);
     subgroup_barrier();
     load_weights(&weights[1]);
-    load_values(&values, own + 1u, 0u);
+    add_half(outs, &weights[1], own + 1u, 0u);
     put_scores(&s[1]);
-    add_values(outs, &weights[1], &values, 0u);
     add_half(outs, &weights[1], own + 1u, 1u);
     stage(ahead[1], step + STEPS + 1u, other + 1u, loads);
 {% endif %}
@@ -268,6 +265,7 @@ fn advance(queries: ptr<function, Queries>, outs: ptr<function, Outs>, step: u32
 {% endif %}
                 if step == stop { break; }
             }
+            {{ "if done == NONE { atomicMin(&resume, stalled_at); }" if tile.steps > 1 }}
             {{ "if wants_flush(step - resumed) { atomicMin(&resume, step); }" if FLUSHES }}
             stalled = workgroupUniformLoad(&resume);
         }

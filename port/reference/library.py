@@ -36,8 +36,8 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, upsa
         clip = functional.interpolate(clip, scale_factor=(1, 2, 2))
     if stride > 1:
         clip = functional.pad(clip, (0, 1, 0, 1))
-    padding = (0, 1, 1) if stride == 1 else 0
-    return functional.conv3d(clip, weight, bias, (1, stride, stride), padding)[0, :, 0].permute(1, 2, 0)
+    pad = weight.shape[-1] // 2 if stride == 1 else 0
+    return functional.conv3d(clip, weight, bias, (1, stride, stride), (0, pad, pad))[0, :, 0].permute(1, 2, 0)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

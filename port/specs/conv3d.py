@@ -40,8 +40,10 @@ def _flops(x: Input, weight: Input, bias: Input, stride: int = 1, upsample: bool
     return 2.0 * x.shape[1] * x.shape[2] * weight.size * (16 / 9 if upsample else stride**-2)
 
 
-def _case(name: str, height: int, width: int, inputs: int, outputs: int, frames: int = 3, **params: bool) -> OpCase:
-    x, weight = Input((frames, height, width, inputs)), Input.weight(outputs, inputs, frames, 3, 3)
+def _case(
+    name: str, height: int, width: int, inputs: int, outputs: int, frames: int = 3, taps: int = 3, **params: bool
+) -> OpCase:
+    x, weight = Input((frames, height, width, inputs)), Input.weight(outputs, inputs, frames, taps, taps)
     return OpCase(name, {"x": x, "weight": weight, "bias": Input.bias(outputs)}, params)
 
 
@@ -55,12 +57,12 @@ CONV3D = OpSpec(
         exact_case("exact-conv/finest", (3, 18, 35, 96), (96, 96, 3, 3, 3), stride=1),
         exact_case("exact-conv/deep", (3, 6, 18, 384), (96, 384, 3, 3, 3), stride=1),
         exact_case("exact-conv/down", (1, 18, 36, 96), (96, 96, 1, 3, 3), stride=2),
-        exact_case("exact-conv/time", (3, 13, 18, 128), (128, 128, 3, 1, 1), stride=1),
     ],
     benchmarks=[
         Benchmark.of(_case, "conv3d/96", (464, 832, 96, 96), (19, 17, 32, 96)),
         Benchmark.of(_case, "conv3d/192", (232, 416, 192, 192), (19, 17, 64, 96)),
         Benchmark.of(_case, "conv3d/384", (116, 208, 384, 384), (19, 18, 64, 96)),
+        Benchmark.of(partial(_case, taps=1), "conv3d/time", (116, 208, 384, 384), (13, 18, 64, 128)),
         Benchmark.of(partial(_case, frames=1, upsample=True), "conv3d/upsample", (232, 416, 192, 96), (19, 17, 64, 96)),
     ],
 )

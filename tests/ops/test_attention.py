@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from port.gpu import Hardware
 from port.ops.attention import attention
 from port.ops.attention_tiles import MatrixAttentionTile, PortableAttentionTile, RowAttentionTile
-from tests.ops.helpers import error, exact, normal, running, trained_like, upload
+from tests.ops.helpers import error, exact, normal, running, submitted, trained_like, upload
 
 pytestmark = pytest.mark.kernels
 
@@ -83,6 +84,14 @@ def test_sharp_scores_where_subgroups_own_rows(matrix_device):
     q, k, v = trained_like(37, 203)
     k[[70, 190]] *= 3
     check(matrix_device, q, k, v, tile=RowAttentionTile(4, matrix_device.matrix.m, 16), splits=2)
+
+
+def test_queries_past_the_last_whole_round_split_their_keys(matrix_device, monkeypatch):
+    monkeypatch.setattr(Hardware, "assumed_units", 8)
+    tile = RowAttentionTile(4, matrix_device.matrix.m, 16)
+    with submitted() as dispatches:
+        check(matrix_device, *qkv(4 * tile.queries + 5, 1500, width=128), tile=tile)
+    assert [each.grid for each in dispatches if "tile" in each.defines] == [(4, 2, 1), (1, 2, 4)]
 
 
 def test_short_runs_summed_in_f16(portable_device):

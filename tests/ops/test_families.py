@@ -130,6 +130,17 @@ def test_a_smaller_gpu_splits_attention_less(portable_device):
     assert (splits(12), splits(96)) == (1, 2)
 
 
+@pytest.mark.parametrize("keys", [6032, 12064, 27144])
+def test_the_standard_attention_fills_an_h200_evenly_with_one_small_buffer(portable_device, keys):
+    dry = dry_device(pretended(portable_device, "h200"))
+    dry.checker, dry.limits = survey._Listener(dry.checker.setup), dataclasses.replace(dry.limits, work=2e12)
+    with submitted() as dispatches:
+        attention(dry.empty((6032, 12, 128), "f16"), *[dry.empty((keys, 12, 128), "f16")] * 2)
+    whole, rest, merge = dispatches
+    assert whole.grid == (22, 12, 1) and rest.grid in [(2, 12, 5), (2, 12, 11)]
+    assert merge.tensors["parts"].allocation.nbytes == 12 * 400 * 12 * 128 * 2
+
+
 def test_the_scan_keeps_off_matrix_units_that_take_no_f16(portable_device):
     assert matrix_scan_tile(pretended(portable_device, "h200"), 128)
     assert matrix_scan_tile(pretended(portable_device, "apple"), 128) is None

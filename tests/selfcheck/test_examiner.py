@@ -75,6 +75,6 @@ def test_sharp_scores_find_an_attention_that_does_not_rescale(matrix_device, mon
     use, render = Use("attention", "i8", (128,)), shaders.render
     tile = next(demand for demand in survey.demands(matrix_device, True) if demand.use == use).candidates[0]
     monkeypatch.setattr(matrix_device, "_pipelines", {})
-    monkeypatch.setattr(shaders, "render", lambda *given: render(*given).replace("+ n], factor)", "+ n], 1.0)"))
+    monkeypatch.setattr(shaders, "render", lambda *given: render(*given).replace("stored *= shrink;", ""))
     plain, sharp, *_ = probes._errors(matrix_device, use, tile)
     assert plain < 5e-3 and not sharp < 0.1
