@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from port.compiler.capture.rules.table import counting, rewrite, rule
 from port.compiler.capture.tracer import Tracer, paused
-from port.ops.attention import MAX_HEAD_DIM
+from port.ops.attention_tiles import MAX_HEAD_DIM
 
 _SMALL_MATRIX = 8  # a batch of products with a side this short would leave most of each tile empty
 _MOST_SCORES = 1 << 25  # in one bias, so that every device can bind it
