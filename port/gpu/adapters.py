@@ -55,17 +55,18 @@ def forced_kernels() -> str | None:
     return forced
 
 
-def list_adapters(runtime: str = "auto") -> list[Adapter]:
-    """Every usable adapter, best first. Dawn comes first only where it brings matrix units."""
+def list_adapters(runtime: str = "auto", *, best_only: bool = False) -> list[Adapter]:
+    """Every usable adapter, best first. Dawn comes first only where it brings matrix units.
+
+    With `best_only`, `wgpu` is left out where it cannot come first. It takes over half a second to load.
+    """
     if runtime not in ("auto", "wgpu", "dawn"):
         raise DeviceError(f"There is no runtime {runtime!r}; choose auto, wgpu or dawn.")
     by_dawn = {} if runtime == "wgpu" else _natives("dawn")
-    by_wgpu = {} if runtime == "dawn" else _natives("wgpu")
-    found = [
-        _describe(name, native, twin=place[-1], dawn=by_dawn.get(place))
-        for name, natives in (("dawn", by_dawn), ("wgpu", by_wgpu))
-        for place, native in natives.items()
-    ]
+    found = [_describe("dawn", native, place[-1], native) for place, native in by_dawn.items()]
+    settled = best_only and any((each.hardware.kind, each.kernels) == ("discrete", "matrix") for each in found)
+    by_wgpu = {} if runtime == "dawn" or settled else _natives("wgpu")
+    found += [_describe("wgpu", native, place[-1], by_dawn.get(place)) for place, native in by_wgpu.items()]
     return [replace(adapter, index=index) for index, adapter in enumerate(sorted(found, key=_rank))]
 
 

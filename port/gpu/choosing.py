@@ -16,7 +16,7 @@ def choose_adapter(device: str | None, runtime: str) -> Adapter:
 
     A note says why, if the choice is a slow one.
     """
-    adapters = list_adapters(runtime)
+    adapters = list_adapters(runtime, best_only=device is None)
     if not adapters:
         other = "" if runtime == "auto" else f" for --runtime {runtime}; try --runtime auto"
         raise DeviceError(f"No GPU adapter was found{other}. {_driver_advice()}")

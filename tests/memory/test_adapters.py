@@ -104,6 +104,11 @@ def test_vulkan_comes_before_direct3d_and_the_best_choice_needs_no_note(machine,
     assert not caplog.text
 
 
+def test_a_card_with_matrix_units_is_chosen_without_loading_wgpu(machine, monkeypatch):
+    monkeypatch.setattr(runtimes, "native_adapters", {"dawn": [card()]}.__getitem__)
+    assert choose_adapter(None, "auto").runtime == "dawn"
+
+
 @pytest.mark.portable
 def test_vulkan_and_dawn_agree_on_a_real_adapter():
     for adapter in list_adapters():

@@ -22,16 +22,23 @@ LISTED_CAUSES |= {"overflow", "unwritten", "race"}
 RAYS = next(fault for fault in trials.FAULTS if fault.stage == "plucker")
 
 
-def test_every_fault_is_caught_and_every_seed_passes(portable, tmp_path):
+def test_every_fault_is_caught_and_the_first_seeds_pass(portable, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "SEEDS", range(2))
     found = report(tmp_path, "verify", "--self-test", "--junit", tmp_path / "junit.xml")
-    assert (found["passed"], found["first_failure"], len(found["seeds"])) == (True, None, 21)
+    assert (found["passed"], found["first_failure"], len(found["seeds"])) == (True, None, 3)
     assert len(found["faults"]) >= 25
     assert {fault["expected"]["cause"] for fault in found["faults"]} >= LISTED_CAUSES
     assert {fault["found"]["stage"] for fault in found["faults"]} == {stage.name for stage in model.STAGES} | {
         "compiled"
     }
     suite = ElementTree.parse(tmp_path / "junit.xml").getroot()
-    assert (suite.get("tests"), suite.get("failures")) == (str(len(found["faults"]) + 21), "0")
+    assert (suite.get("tests"), suite.get("failures")) == (str(len(found["faults"]) + 3), "0")
+
+
+@pytest.mark.slow
+def test_every_seed_passes(portable, monkeypatch):
+    monkeypatch.setattr(trials, "FAULTS", [])
+    assert "passed on 21 of 21 seeds" in port("verify", "--self-test")
 
 
 @pytest.fixture(scope="module")
