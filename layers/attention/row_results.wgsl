@@ -55,22 +55,28 @@ fn put_results(outs: ptr<function, Outs>, split: u32, query0: u32, lane: u32, va
     }
 }
 {% else %}
-// A sum in f16 drops what is 2^11 times smaller, so after one heavy key thousands of light ones would be lost. The sums
-// are therefore flushed: averaged into `o`, and begun again from zero. That happens whenever the references rise, after
-// LONGEST steps, and once the steps that were too light to count hold a 128th of some row. Their rounding then costs
-// 0.2% of error, and 2% in the worst case found: light keys all alike, whose values have a common offset.
-const LONGEST = 5632u / KEYS;
-const LIGHT = f32(UNCHECKED) / 2048.0;
+// A sum in f16 drops what is 2^11 times smaller, and rounds equal small terms all the same way. So behind one heavy key,
+// thousands of light ones would be lost or miscounted. The sums are therefore flushed: averaged into `o`, and begun again
+// from zero. That happens whenever the references rise, after RUNS runs, and when some row has either
+//   - a 128th of its weight in steps that were too light to count, or
+//   - two runs alike, each with less than its even share.
+// Rounding then costs 0.2% of error, and 2% in the worst case found: light keys with equal scores and equal values.
+const RUNS = 22u;  // at most, between two flushes. A run is the steps between two looks.
+const LIGHT = f32(UNCHECKED * SLICES) / 2048.0;
 
 var<private> stored: f32;  // the row's sum of P that is in `o`
 var<private> checked: f32;  // its sum since the flush, at the last look
 var<private> light: f32;  // the part of that which may not have counted
+var<private> last_run: f32;  // what the last run added
 
 fn wants_flush(summed_steps: u32) -> bool {
     let whole = row_sum(total);
-    light += select(0.0, whole - checked, whole - checked < LIGHT * whole);
+    let run = whole - checked;
+    let steady = (16.0 * abs(run - last_run) < run) & (run * f32(RUNS) < whole) & (run >= LIGHT * whole);
+    light += select(0.0, run, run < LIGHT * whole);
     checked = whole;
-    return summed_steps >= LONGEST || 128.0 * light > stored + whole;
+    last_run = run;
+    return (summed_steps >= RUNS * UNCHECKED) | steady | (128.0 * light > stored + whole);
 }
 
 // Eight channels of the result.

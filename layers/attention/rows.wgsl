@@ -22,7 +22,8 @@
 {{ constants(tile.constants(matrix, type.q == "i8"), unroll=not cpu) }}
 const NONE = 0xffffffffu;
 const STAGE = KEYS * KV_PITCH;
-const UNCHECKED = 16u;  // steps between two looks for stalled lanes. 32 is up to 1% faster on flat scores, 4% slower on sharp ones.
+// The steps between two looks for stalled lanes. Twice as many is up to 1% faster on flat scores, 4% slower on sharp ones.
+const UNCHECKED = 16u / SLICES;
 
 alias Query = {{ "ByteLeft" if BYTES else "Left" }};
 alias Key = {{ "ByteRight" if BYTES else "Right" }};

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from port.errors import InputError
 from port.gpu import Array, Tensor
@@ -23,11 +24,13 @@ class _Place(NamedTuple):
 def refuse_shared(tensors: Mapping[str, Any], updated: Iterable[str]) -> None:
     """`tensors` are arrays, torch tensors or ours, by name."""
     places = {name: place for name, tensor in tensors.items() if (place := _place(tensor))}
+    bounds = {name: byte_bounds(place.outline) for name, place in places.items()}
     for name in filter(places.__contains__, updated):
+        low, high = bounds[name]
         if _repeats(places[name]):
             raise InputError(f"The model updates `{name}`, whose elements share memory. Pass a contiguous copy.")
-        for other, place in places.items():
-            if other != name and _overlap(places[name], place):
+        for other, (start, end) in bounds.items():
+            if start < high and low < end and other != name and _overlap(places[name], places[other]):
                 raise InputError(
                     f"The model updates `{name}`, which shares memory with `{other}`. A program keeps them apart, so "
                     "its result could differ. Pass a copy for one of them."

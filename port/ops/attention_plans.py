@@ -46,12 +46,12 @@ class Planner:
         queries = range(len(self.q))
         if splits or not isinstance(self.tile, RowAttentionTile):
             return self._cut(queries, splits or self._busy_splits())
-        alike, lead = self._quickest(queries, _ROW_SPLITS), self._whole_rounds()
-        if not 0 < lead < len(queries):
-            return alike
+        lead = self._whole_rounds()
+        if not 0 < lead < len(queries) or lead > self._affordable(len(self.k)):
+            return self._quickest(queries, _ROW_SPLITS)
         rest = queries[lead:]
         most = min(max(len(queries) // len(rest), _ROW_SPLITS), _REST_SPLITS)
-        return min(alike, self._cut(queries[:lead], 1) + self._quickest(rest, most), key=self._duration)
+        return self._cut(queries[:lead], 1) + self._quickest(rest, most)
 
     def _whole_rounds(self) -> int:
         """The queries whose workgroups give each compute unit the same count, and so need no splitting of keys."""
@@ -96,7 +96,7 @@ class Planner:
 
     def _longest_split(self) -> int:
         loops = (self.q.device.limits.loop_iterations or math.inf) / _LOOPS_A_KEY
-        return int(min(bindable_rows(self.k), loops))
+        return int(min(bindable_rows(self.k), loops, self._affordable(self.tile.queries)))
 
     def _most_queries(self, split: int, splits: int) -> float:
         limits = self.q.device.limits

@@ -41,7 +41,7 @@ class Result:
         """With a tolerance that a wrong port cannot meet, however far rounding moves PyTorch's own result."""
         array = self.golden.array
         is_coarse = is_integer(array) or coarsest(self.golden.call.outermost.precision, array) != "f32"
-        most = ceiling(precision, "accumulated" if is_coarse else self.mode)
+        most = ceiling(precision, "accumulated" if is_coarse or self.golden.call.children else self.mode)
         if self.tolerance.l2 <= most.l2:
             return self
         return replace(self, tolerance=self.tolerance.at_most(most), uncapped=self.tolerance)
@@ -195,6 +195,14 @@ class Report:
         ):
             return []
         return sorted((r for r in self.results if r.passed and r.is_above_f16_noise), key=lambda result: result.rank)
+
+    @property
+    def loosely_judged(self) -> list[Result]:
+        """What passes by itself under a limit that hides ordinary faults, as rounding adds up along its parts."""
+        if self.about.get("precision") not in ("f16", "f32") or self.coverage.recorded_in != "f32":
+            return []
+        loose = ceiling("f16", "isolated").l2
+        return [r for r in self.results if r.passed and r.mode == "isolated" and r.tolerance.l2 > loose]
 
     @property
     def undecided(self) -> list[Result]:

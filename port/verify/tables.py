@@ -115,6 +115,8 @@ def conclusion(report: Report) -> Iterator[str]:
             f"Suspicious: {suspect.module} passes, but its {suspect.mode} error of {suspect.distance.l2:.1e} is more "
             "than rounding to f16 usually leaves. Run the port at f32, which will decide."
         )
+    loose = list(dict.fromkeys(result.module for result in report.loosely_judged))
+    yield from _listing("So sensitive to rounding on this example that a fault of 5% would pass", loose)
     if undecided := list(dict.fromkeys(result.module for result in report.undecided)):
         yield from _listing("So sensitive to rounding on this example that it cannot be told from a fault", undecided)
         is_finest = report.about.get("precision") == report.coverage.recorded_in == "f32"

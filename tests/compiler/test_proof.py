@@ -60,9 +60,18 @@ def test_no_noise_lets_a_wrong_port_pass(compiled, factor):
     assert max(result.tolerance.l2 for result in proof.report.results) < 0.5
 
 
-def test_what_rounding_to_f16_ruins_is_left_for_f32_to_decide(compiled):
+def sensitive(rate):
     torch.manual_seed(0)
-    model, x = nn.Sequential(nn.Linear(32, 32), Function(lambda x: (1000 * x).sin())), torch.randn(4, 32)
+    return nn.Sequential(nn.Linear(32, 32), Function(lambda x: (rate * x).sin())), torch.randn(4, 32)
+
+
+def test_a_limit_that_would_hide_a_fault_between_parts_is_reported(compiled):
+    proof = compiled(*sensitive(1000), precision="f16").verify()
+    assert proof.passed and "a fault of 5% would pass (1): (root)" in str(proof)
+
+
+def test_what_rounding_to_f16_ruins_is_left_for_f32_to_decide(compiled):
+    model, x = sensitive(6000)
     proof = compiled(model, x, precision="f16").verify()
     assert not proof.passed and "cannot be told from a fault (1): (root)\nRecord and run at f32" in str(proof)
     assert compiled(model, x).verify().passed

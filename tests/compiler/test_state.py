@@ -93,6 +93,7 @@ COUNTERS = {
     "object": (count_in_an_object, lambda: SimpleNamespace(calls=0)),
     "class": (count_in_the_class, lambda: 0),
     "delay": (count_by_passing_on, lambda: [0] * 99),
+    "long delay": (count_by_passing_on, lambda: [0] * 2000),
     "history": (lambda self: self.step.append(0) or len(self.step), list),
     "iterator": (lambda self: next(self.step), itertools.count),
 }
@@ -128,6 +129,12 @@ def test_attributes_that_are_only_cached_or_overwritten_are_accepted(compiled):
     model, x = Function(step), torch.arange(4.0)
     model.tables, model.stats = {}, {}
     assert_close(compiled(model, torch.ones(4))(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_recurrent_layer_whose_weight_is_computed_is_accepted(compiled):
+    model, x = nn.utils.weight_norm(nn.RNN(4, 4), "weight_hh_l0").eval(), torch.ones(2, 4)
+    assert_close(compiled(model, x)(x)[0], model(x)[0])
 
 
 class Bump(nn.Module):

@@ -148,14 +148,16 @@ def test_sharp_attention_is_exact_for_its_rounded_operands(units, sums):
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
-def test_light_keys_behind_a_heavy_one_all_count(units, dtype):
-    """Together they hold 6% of the softmax, but each step's are too light to change a sum in f16."""
-    q, k, v = np.zeros((3, 1, 128)), 0.01 * normal(1, 2000, 1, 128), 1 + 0.1 * normal(2, 2000, 1, 128)
-    q[:, 0, 0], k[0, 0, 0] = 8, 15 * np.log(2) * 128**0.5 / 8
-    ones = units.upload(np.ones((1, 128), np.float32))
-    operands = [quantize(units.upload(x.astype(np.float16)), ones) for x in (q, k, v)]
-    got = attention(*operands, sums="f16", dtype=dtype, splits=1)
-    assert error(got, attended(*map(values_of, operands))) < 0.025
+def test_light_keys_behind_a_heavy_one_all_count(device, dtype):
+    """Each head has another gap. A step's keys add from a tenth of an f16 sum's last place to several, all alike."""
+    gaps = np.arange(11.25, 17, 0.5)
+    shape = 2000, len(gaps), 128
+    q, k, v = np.zeros((1, *shape[1:])), 0.01 * normal(1, *shape), 1 + 0.1 * normal(2, *shape)
+    q[..., 0], k[0, :, 0] = 8, gaps * np.log(2) * 128**0.5 / 8
+    ones = device.upload(np.ones(shape[1:], np.float32))
+    operands = [quantize(device.upload(x.astype(np.float16)), ones) for x in (q, k, v)]
+    got, expected = attention(*operands, sums="f16", dtype=dtype, splits=1).numpy(), attended(*map(values_of, operands))
+    assert np.max(np.linalg.norm(got - expected, axis=-1) / np.linalg.norm(expected, axis=-1)) < 0.025
 
 
 @pytest.mark.parametrize("heads", [1, 3])

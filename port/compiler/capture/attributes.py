@@ -5,6 +5,7 @@ A model that only caches or overwrites an attribute is left the same by the exam
 
 import inspect
 import logging
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from port.compiler.capture.memory import host_array
 
 _TORCHS_OWN = vars(nn.Module()).keys()
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_LARGE = 1000  # entries. A plain table with more, such as a vocabulary, is compared whole: that is far quicker.
 
 
 class Attribute(NamedTuple):
@@ -75,9 +77,18 @@ def _parts(whole: Attribute) -> Iterator[tuple[Any, Attribute]] | None:
     value = whole.value
     if isinstance(value, (*_PLAIN, Tensor, np.ndarray, type, logging.Logger)) or inspect.ismodule(value):
         return None
+    if type(value) in (list, tuple, dict) and len(value) > _LARGE and _is_plain(value):
+        return None
     if isinstance(value, list | tuple | deque):
         return ((place, whole._replace(value=part)) for place, part in enumerate(value))
     return _entries(whole) if isinstance(value, dict) or hasattr(value, "__dict__") else _slots(whole)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return all(isinstance(part, _PLAIN) or (type(part) is tuple and _is_plain(part)) for part in parts)
+    return False
 
 
 def _entries(whole: Attribute) -> Iterator[tuple[Any, Attribute]]:
@@ -101,6 +112,8 @@ def _frozen(value: Any) -> Any:
     """A tensor that is updated in place is state, which a program keeps. What is opaque is known by its text."""
     if isinstance(value, np.ndarray):
         return value.tobytes()
+    if isinstance(value, weakref.ref):  # a recurrent layer makes these anew for weights that are computed
+        return None
     return value if isinstance(value, Tensor | _Unreadable) else repr(value)
 
 
