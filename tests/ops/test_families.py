@@ -179,6 +179,7 @@ def test_xe2s_frugal_product_with_ragged_edges(emulating):
     assert error(product, x.astype(float) @ weight.astype(float).T) < 1e-6
 
 
+@pytest.mark.slow
 def test_xe2s_attention_of_8_bit_operands(emulating):
     device, tile = emulating("xe2"), RowAttentionTile(*families.XE2.matrix[0].rows_i8[0])
     with running(tile):

@@ -1,5 +1,7 @@
 """The built-in checkpoint's limits. scripts/test-wheel.sh and the browser's tests run it."""
 
+import pytest
+
 from port.models.lingbot.checkpoint.opening import open_checkpoint
 from port.models.lingbot.inputs.trained import Trained, read_trained
 from port.resources import shipped
@@ -13,6 +15,7 @@ def test_it_takes_at_most_16_mb():
     assert 0 < sum(sizes) <= 16e6
 
 
+@pytest.mark.slow
 def test_it_is_the_recipes_model_and_takes_at_most_60_gflop_for_29_frames(trained_by_default):
     checkpoint = open_checkpoint()
     assert (checkpoint.config, checkpoint.defaults, checkpoint.defaults.frames) == (MODEL, SETTINGS, 29)

@@ -22,7 +22,9 @@ def test_oracle_case(portable_device, monkeypatch, tmp_path, name, precision):
     check_case(portable_device, monkeypatch, tmp_path, name, precision)
 
 
-@pytest.mark.parametrize(("name", "precision"), [("basic", "f32"), ("basic", "f16"), ("window", "int8")])
+@pytest.mark.parametrize(
+    ("name", "precision"), [pytest.param("basic", "f32", marks=pytest.mark.slow), ("basic", "f16"), ("window", "int8")]
+)
 def test_oracle_case_on_matrix_units(matrix_device, monkeypatch, tmp_path, name, precision):
     check_case(matrix_device, monkeypatch, tmp_path, name, precision)
 
