@@ -60,7 +60,7 @@ fn put_results(outs: ptr<function, Outs>, split: u32, query0: u32, lane: u32, va
 // from zero. That happens whenever the references rise, after RUNS runs, and when some row has either
 //   - a 128th of its weight in steps that were too light to count, or
 //   - two runs alike, each with less than its even share.
-// Rounding then costs 0.2% of error, and 2% in the worst case found: light keys with equal scores and equal values.
+// Rounding then costs 0.2% of error, and 3.6% in the worst case found: light keys with equal scores and equal values.
 const RUNS = 22u;  // at most, between two flushes. A run is the steps between two looks.
 const LIGHT = f32(UNCHECKED * SLICES) / 2048.0;
 
