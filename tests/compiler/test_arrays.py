@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import port
-from port.ops import arrays
 from port.ops.layout import Layout
 
 RNG = np.random.default_rng(0)
@@ -33,10 +32,10 @@ def test_they_match_numpy(portable_device):
 def test_a_number_may_stand_for_a_tensor(portable_device):
     x = portable_device.upload(X)
     pairs = [
-        (arrays.multiply(x, 2.0), X * 2),
-        (arrays.add(3, x), X + 3),
-        (arrays.add(x, x), X + X),
-        (arrays.multiply(np.float32(0.5), portable_device.upload(X.astype(np.float16))), X.astype(np.float16) / 2),
+        (port.multiply(x, 2.0), X * 2),
+        (port.add(3, x), X + 3),
+        (port.add(x, x), X + X),
+        (port.multiply(np.float32(0.5), portable_device.upload(X.astype(np.float16))), X.astype(np.float16) / 2),
         (port.apply("mul", x, 2**40), X * 2**40),
         (port.where(np.False_, x, np.int64(1)), np.ones_like(X)),
     ]
@@ -52,8 +51,8 @@ def test_a_number_may_stand_for_a_tensor(portable_device):
         (lambda x, y: port.apply("sub", x, Y), r"`operands\[1\]` is a ndarray"),
         (lambda x, y: port.apply("minus", x, x), "`function`"),
         (lambda x, y: port.concatenate([x, y]), r"`tensors\[1\]`"),
-        (lambda x, y: arrays.add(1, 2.0), "at least one operand"),
-        (lambda x, y: arrays.multiply(x, Y), "`b` is a ndarray"),
+        (lambda x, y: port.add(1, 2.0), "at least one operand"),
+        (lambda x, y: port.multiply(x, Y), "`b` is a ndarray"),
         (lambda x, y: port.take(x, y), "`indices`"),
         (lambda x, y: port.softmax(y, 2), "`axis`"),
         (lambda x, y: port.narrow(y, 0, 7, 2), "`start`"),

@@ -114,7 +114,7 @@ class Source:
         own = {f"self.{path}": tensor for path, tensor in attributes if tensor.layout == torch.strided}
         refuse_shared(arguments | own, graph.updated_arguments())
         for whole in (state.tensor for state in states if not state.table):
-            name = next((name for name, x in own.items() if x.untyped_storage() is whole.untyped_storage()), "self")
+            name = next((name for name, x in own.items() if _shares_storage(x, [whole])), "self")
             refuse_shared(arguments | {name: whole}, [name])
 
     def _results(self, vary: Variation = _unchanged) -> list[Array]:
@@ -175,7 +175,7 @@ class _Trace:
         self._state_inputs = [tracer.adopt(state.tensor) for state in states]
 
     def is_argument(self, tensor: Tensor) -> bool:
-        return any(tensor.untyped_storage() is given.untyped_storage() for given in self._given)
+        return _shares_storage(tensor, self._given)
 
     def finish(self, output: Any, calls: Calls) -> Compiled:
         tracer, builder, result = self._tracer, self._tracer.builder, Tree.of(output, is_tensor)
@@ -209,11 +209,9 @@ class _Trace:
     def _changes(self) -> list[tuple[int, int, str | None]]:
         """Each input that changes, its final node, and the name of its first value if it is state."""
         changes: list[tuple[int, int, str | None]] = []
+        written = [whole for whole, _ in self._tracer.overwritten]
         for node, tensor in zip(self._inputs, self.arguments_afterwards() or self._given, strict=True):
-            is_written = any(
-                tensor.untyped_storage() is whole.untyped_storage() for whole, _ in self._tracer.overwritten
-            )
-            if tensor.numel() and ((final := self._tracer.read(tensor)) != node or is_written):
+            if tensor.numel() and ((final := self._tracer.read(tensor)) != node or _shares_storage(tensor, written)):
                 changes.append((node, final, None))
         for node, name, (tensor, table, key, _) in zip(self._state_inputs, self._initial, self._states, strict=True):
             changes.append((node, self._tracer.read(table[key] if table else tensor), name))
@@ -237,6 +235,10 @@ def _check_model(model: nn.Module) -> None:
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise InputError(f"{name} has no values yet. Load the model's weights first, or call a lazy model once.")
+
+
+def _shares_storage(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    return any(tensor.untyped_storage() is other.untyped_storage() for other in others)
 
 
 def _main_type(tensors: Sequence[Tensor]) -> torch.dtype:
