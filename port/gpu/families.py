@@ -1,7 +1,7 @@
 """The table of GPU families: which kernel path, subgroup sizes and tiles suit each.
 
 Only NVIDIA's row was timed, on an H200. The others hold tiles that Mesa's compilers keep in registers, which
-scripts/spills.py counts; Apple's matrix tiles have no such compiler, and were sized by counting their fragments.
+scripts/spills counts; Apple's matrix tiles have no such compiler, and were sized by counting their fragments.
 The self-check times the first few tiles that fit, and `port tune` more of them.
 
 A tile is given as the leading fields of its class in port/ops.
